@@ -1,0 +1,1 @@
+//! Drafts: changes kept beside the workspace until someone applies them.

@@ -1,0 +1,1 @@
+//! Network for named hosts only.

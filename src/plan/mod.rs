@@ -1,0 +1,1 @@
+//! Profile + host → what to enforce, as plain data.

@@ -1,0 +1,1 @@
+//! Which programs may start, and with which arguments.

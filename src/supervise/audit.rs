@@ -1,0 +1,7 @@
+//! The audit log: versioned JSON Lines.
+
+pub struct Audit;
+
+impl Audit {
+    pub fn denial(&self, _: &crate::outcome::Denial) {}
+}

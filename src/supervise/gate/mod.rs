@@ -1,0 +1,1 @@
+//! The exec gate: judges every exec in the tree.

@@ -1,0 +1,25 @@
+//! Thin wrappers over the kernel: the only unsafe code.
+
+pub mod notify;
+pub mod trace;
+
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+/// Turns the C convention of -1 and `errno` into a `Result`.
+fn check(result: impl Into<i64>) -> io::Result<i64> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
+
+/// Takes the descriptor that a system call has just returned.
+///
+/// # Safety
+/// `result` is -1, or an open descriptor that nothing else owns.
+unsafe fn new_fd(result: impl Into<i64>) -> io::Result<OwnedFd> {
+    let fd = check(result)?;
+    // SAFETY: the caller promises that the descriptor is open and unowned.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}

@@ -1,0 +1,1 @@
+//! What the gate needs of ptrace and of other processes.

@@ -1,0 +1,61 @@
+//! Shows untrusted bytes to a person or a model so that they stay text.
+
+use std::ffi::OsStr;
+use std::io::Write;
+
+/// Escapes what could move a cursor, start a line or reorder text, and bytes that are not UTF-8.
+pub fn printable(text: impl AsRef<OsStr>) -> String {
+    let mut shown = String::new();
+    for chunk in text.as_ref().as_encoded_bytes().utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_control() || is_invisible(character) {
+                shown.extend(character.escape_default());
+            } else {
+                shown.push(character);
+            }
+        }
+        shown.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    shown
+}
+
+/// Direction overrides, zero-width marks, line separators and tag characters.
+fn is_invisible(character: char) -> bool {
+    matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
+        | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+}
+
+/// Words as a person would type them, quoted where needed.
+pub fn command_line(words: &[impl AsRef<OsStr>]) -> String {
+    shell_words::join(words.iter().map(printable))
+}
+
+/// One of the launcher's own lines, without the line ending.
+pub fn launcher_line(message: &str) -> String {
+    format!("agent-exec: {}", printable(message))
+}
+
+/// Prints one of the launcher's own lines, in one write so that it stays whole.
+pub fn say(message: &str) {
+    // With stderr gone there is nobody left to tell.
+    let _ = std::io::stderr().write_all((launcher_line(message) + "\n").as_bytes());
+}
+
+/// The known word closest to a mistyped one.
+pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    known
+        .into_iter()
+        .min_by_key(|candidate| strsim::damerau_levenshtein(word, candidate))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::ffi::OsStrExt;
+
+    #[test]
+    fn controls_and_invalid_bytes_are_escaped() {
+        let hostile = OsStr::from_bytes(b"a\x1b[2J\n\xff\xe2\x80\xae\xc3\xa9");
+        assert_eq!(printable(hostile), r"a\u{1b}[2J\n\xff\u{202e}é");
+    }
+}
