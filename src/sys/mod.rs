@@ -1,5 +1,7 @@
 //! Thin wrappers over the kernel: the only unsafe code.
 
+pub mod files;
+pub mod net;
 pub mod notify;
 pub mod trace;
 
@@ -18,7 +20,7 @@ fn check(result: impl Into<i64>) -> io::Result<i64> {
 ///
 /// # Safety
 /// `result` is -1, or an open descriptor that nothing else owns.
-unsafe fn new_fd(result: impl Into<i64>) -> io::Result<OwnedFd> {
+pub unsafe fn new_fd(result: impl Into<i64>) -> io::Result<OwnedFd> {
     let fd = check(result)?;
     // SAFETY: the caller promises that the descriptor is open and unowned.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })

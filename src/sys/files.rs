@@ -1,0 +1,1 @@
+//! File calls that `nix` lacks.

@@ -1,0 +1,1 @@
+//! What the network relay needs of the kernel and of libc.
