@@ -1,0 +1,182 @@
+//! Reads HTTP/1 requests, to see which host each one asks for and where the next one starts.
+//!
+//! What a server could read in two ways is refused, and the rest is written out afresh.
+
+use super::host::{Host, Target, split_port};
+use httparse::{EMPTY_HEADER, Header, Status};
+
+pub const LONGEST_HEAD: usize = 64 << 10;
+const MOST_HEADERS: usize = 256;
+
+/// A value and the number of bytes it took, `None` if more are needed, or what is wrong.
+pub type Parsed<T> = Result<Option<(T, usize)>, &'static str>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body {
+    Length(u64),
+    Chunked,
+}
+
+#[derive(Debug)]
+pub struct Request {
+    /// Every host that the request names.
+    pub named: Vec<Target>,
+    pub body: Body,
+    pub opens_websocket: bool,
+    method: String,
+    path: String,
+    /// From the version to the blank line.
+    rest: Vec<u8>,
+}
+
+impl Request {
+    pub fn parse(bytes: &[u8], dialled: &Target) -> Parsed<Self> {
+        let mut headers = [EMPTY_HEADER; MOST_HEADERS];
+        let mut head = httparse::Request::new(&mut headers);
+        let status = head.parse(bytes).map_err(|error| match error {
+            httparse::Error::TooManyHeaders => "the request has more than 256 headers",
+            _ => "ports 80 and 443 carry only HTTP/1 and TLS",
+        })?;
+        let (Status::Complete(length), Some(method), Some(uri), Some(minor)) =
+            (status, head.method, head.path, head.version)
+        else {
+            return Ok(None);
+        };
+        if method.eq_ignore_ascii_case("CONNECT") {
+            return Err("CONNECT would open a tunnel to another host");
+        }
+        let (in_uri, path) = split_uri(uri)?;
+        let in_header = only(head.headers, "host")?;
+        let named = in_uri.into_iter().chain(in_header);
+        let named = named.map(|text| authority(text, dialled.port));
+        let named = named.collect::<Option<_>>();
+        let body = body_of(head.headers, minor)?;
+        let opens_websocket = body == Body::Length(0)
+            && only(head.headers, "upgrade")?
+                .is_some_and(|to| to.eq_ignore_ascii_case("websocket"));
+
+        let mut rest = format!("HTTP/1.{minor}\r\n").into_bytes();
+        if in_header.is_none() {
+            // Without it a shared address would answer for whichever host is its default.
+            let host = in_uri.map_or_else(|| dialled.host.to_string(), String::from);
+            rest.extend(format!("Host: {host}\r\n").bytes());
+        }
+        // Another protocol, such as HTTP/2, could name other hosts unseen.
+        let kept = head.headers.iter();
+        let kept = kept.filter(|header| opens_websocket || !is(header, "upgrade"));
+        rest.extend(fields(kept));
+        let request = Self {
+            named: named.ok_or("the request names no valid host")?,
+            body,
+            opens_websocket,
+            method: method.into(),
+            path,
+            rest,
+        };
+        Ok(Some((request, length)))
+    }
+
+    /// A proxy needs the `origin` in front of the path.
+    pub fn head(&self, origin: Option<&Target>) -> Vec<u8> {
+        let Self { method, path, .. } = self;
+        let line = match origin {
+            Some(origin) => format!("{method} http://{origin}{} ", path.trim_start_matches('*')),
+            None => format!("{method} {path} "),
+        };
+        [line.as_bytes(), &self.rest].concat()
+    }
+}
+
+/// The authority, if there is one, and the path.
+fn split_uri(uri: &str) -> Result<(Option<&str>, String), &'static str> {
+    if uri.starts_with('/') || uri == "*" {
+        return Ok((None, uri.into()));
+    }
+    match uri.split_once("://") {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => {
+            let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+            let path = path.strip_prefix('/').unwrap_or(path);
+            Ok((Some(authority), format!("/{path}")))
+        }
+        _ => Err("the request's target is neither a path nor an http URL"),
+    }
+}
+
+fn authority(text: &str, default_port: u16) -> Option<Target> {
+    let (host, port) = split_port(text).ok().filter(|_| text.is_ascii())?;
+    Some(Target {
+        host: Host::new(host).ok()?,
+        port: port.unwrap_or(default_port),
+    })
+}
+
+fn body_of(headers: &[Header], minor_version: u8) -> Result<Body, &'static str> {
+    let length = only(headers, "content-length")?;
+    let body = match (length, only(headers, "transfer-encoding")?) {
+        (None, None) => Some(Body::Length(0)),
+        (Some(length), None) if !length.starts_with('+') => length.parse().ok().map(Body::Length),
+        (None, Some(coding)) if minor_version == 1 && coding.eq_ignore_ascii_case("chunked") => {
+            Some(Body::Chunked)
+        }
+        _ => None,
+    };
+    body.ok_or("the length of the request's body is unclear")
+}
+
+fn is(header: &Header, name: &str) -> bool {
+    header.name.eq_ignore_ascii_case(name)
+}
+
+fn only<'a>(headers: &[Header<'a>], name: &str) -> Result<Option<&'a str>, &'static str> {
+    let named = headers.iter().filter(|header| is(header, name));
+    let mut values = named.map(|header| str::from_utf8(header.value));
+    match (values.next().transpose(), values.next()) {
+        (Ok(value), None) => Ok(value),
+        _ => Err("a header that gives the request's host or length is repeated or garbled"),
+    }
+}
+
+/// Header lines and the blank line that ends them.
+fn fields<'a>(headers: impl Iterator<Item = &'a Header<'a>>) -> Vec<u8> {
+    let lines = headers.flat_map(|header| [header.name.as_bytes(), b": ", header.value, b"\r\n"]);
+    lines.chain([&b"\r\n"[..]]).collect::<Vec<_>>().concat()
+}
+
+const BROKEN_CHUNK: &str = "the request's chunked body is malformed";
+
+pub fn chunk_size(bytes: &[u8]) -> Parsed<u64> {
+    Ok(
+        match httparse::parse_chunk_size(bytes).or(Err(BROKEN_CHUNK))? {
+            Status::Complete((length, size)) => Some((size, length)),
+            Status::Partial => None,
+        },
+    )
+}
+
+pub fn chunk_end(bytes: &[u8]) -> Parsed<()> {
+    match bytes {
+        [b'\r', b'\n', ..] => Ok(Some(((), 2))),
+        [] | [b'\r'] => Ok(None),
+        _ => Err(BROKEN_CHUNK),
+    }
+}
+
+/// The fields after the last chunk, written afresh.
+pub fn trailers(bytes: &[u8]) -> Parsed<Vec<u8>> {
+    let mut headers = [EMPTY_HEADER; MOST_HEADERS];
+    let status = httparse::parse_headers(bytes, &mut headers).or(Err(BROKEN_CHUNK))?;
+    let Status::Complete((length, headers)) = status else {
+        return Ok(None);
+    };
+    let kept = headers.iter().filter(|header| !is(header, "host"));
+    Ok(Some((fields(kept), length)))
+}
+
+/// What the client gets in place of the server's response.
+pub fn forbidden(line: &str) -> String {
+    let length = line.len() + 1;
+    format!(
+        "HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain; charset=utf-8\r\n\
+         Content-Length: {length}\r\nConnection: close\r\n\r\n{line}\n"
+    )
+}
