@@ -1,1 +1,0 @@
-//! What the gate needs of ptrace and of other processes.
