@@ -62,8 +62,14 @@ fn is_only_space(text: &[u8], gap: Range<usize>) -> bool {
         [b'\\', b'\n', ..] => {
             matches!(text[..at], [.., before, b' ' | b'\t' | b'&' | b'|' | b';'] if before != b'\\')
         }
-        _ => false,
+        _ => is_dash_before_heredoc(&text[at..]),
     })
+}
+
+/// The grammar drops the dash of `python3 - <<EOF`.
+fn is_dash_before_heredoc(text: &[u8]) -> bool {
+    text.strip_prefix(b"-")
+        .is_some_and(|rest| rest.trim_ascii_start().starts_with(b"<<"))
 }
 
 fn words_of(command: Node, text: &[u8]) -> Vec<Word> {
@@ -86,7 +92,9 @@ fn words_of(command: Node, text: &[u8]) -> Vec<Word> {
         .into_iter()
         .map(|span| Word::read(&text[span]))
         .collect();
-    if has_words_after_a_redirection(command, text) {
+    if is_dash_before_heredoc(text[command.end_byte()..].trim_ascii_start())
+        || has_words_after_a_redirection(command, text)
+    {
         words.push(Word::anything("..."));
     }
     words

@@ -125,10 +125,10 @@ fn shell_syntax_is_refused_by_name_without_a_shell() {
 #[test]
 fn each_command_read_from_a_line_is_one_that_bash_starts() {
     #[rustfmt::skip]
-    const PIECES: [&str; 32] = [
+    const PIECES: [&str; 33] = [
         " a", " a", " b", " c", "a", "b", " ", ";", "\n", "| ", "'", "\"", "\\", "\\\n", " \\\n",
         " #", "#", " $(a)", " `b`", " 'a;b'", " \"a $v\"", " $v", " v=1", " >o", " 3>o ", "\r",
-        " <<E\na\nE\n", " <<'E'\n$(b)\nE\n", " {a,b}", " $'a'", "=", " <<<a",
+        " <<E\na\nE\n", " <<'E'\n$(b)\nE\n", " {a,b}", " $'a'", "=", " <<<a", " -",
     ];
     const SCRIPT: &str = r#"PATH=/none; exec 9>&1
         command_not_found_handle() {
