@@ -1,6 +1,6 @@
 //! How a run ended. Every field comes from the launcher, never from the command's output.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -87,7 +87,7 @@ impl std::fmt::Display for Denial {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Usage {
     pub cpu_ms: u64,
     pub peak_memory_bytes: u64,

@@ -41,6 +41,21 @@ pub fn say(message: &str) {
     let _ = std::io::stderr().write_all((launcher_line(message) + "\n").as_bytes());
 }
 
+/// One line of JSON that is also safe to print: JSON itself escapes only the first 32 controls.
+pub fn json_line(value: &impl serde::Serialize) -> serde_json::Result<String> {
+    let json = serde_json::to_string(value)?;
+    let mut line = String::with_capacity(json.len() + 1);
+    let mut copied = 0;
+    for (start, found) in
+        json.match_indices(|character: char| character.is_control() || is_invisible(character))
+    {
+        line += &json[copied..start];
+        line.extend(found.encode_utf16().map(|unit| format!("\\u{unit:04x}")));
+        copied = start + found.len();
+    }
+    Ok(line + &json[copied..] + "\n")
+}
+
 /// The known word closest to a mistyped one.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     known

@@ -1,1 +1,244 @@
 //! Profile + host → what to enforce, as plain data.
+#![forbid(unsafe_code)]
+
+mod caller;
+mod enforcement;
+mod environment;
+mod git;
+mod grants;
+mod guards;
+pub mod layout;
+mod limits;
+mod masks;
+pub mod paths;
+mod system;
+mod toolchains;
+
+pub use caller::{Caller, Ids, UNUSED_HOST_ID};
+pub use enforcement::{Enforcement, Identity, Isolation, Promise};
+pub use grants::{Access, Grant, Origin, View};
+pub use guards::Guards;
+pub use limits::Limits;
+
+use crate::network::Policy;
+use crate::profile::{Profile, SystemView, Verdict, WorkspaceAccess};
+use crate::rules::Lookup;
+use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// What the caller asked for: the profile, with the options that are not profile keys.
+#[derive(Default)]
+pub struct Request {
+    pub profile: Profile,
+    /// Files that decide what the launcher does, such as the profile's own.
+    pub trusted_files: Vec<PathBuf>,
+    pub workspace: Option<PathBuf>,
+    /// `--env`: a value, or `None` to copy the caller's.
+    pub variables: Vec<(OsString, Option<OsString>)>,
+    pub git_write: bool,
+    pub state: Option<PathBuf>,
+    pub draft: Option<PathBuf>,
+    pub captures_output: bool,
+    pub waived: Vec<Promise>,
+}
+
+pub struct Plan {
+    pub caller: Caller,
+    /// Where the workspace is on the host, whether or not it is granted.
+    pub workspace: PathBuf,
+    pub workspace_access: WorkspaceAccess,
+    /// The private home's path inside namespaces.
+    pub home: PathBuf,
+    pub view: View,
+    pub guards: Guards,
+    pub rootfs: Option<PathBuf>,
+    pub state: Option<PathBuf>,
+    pub draft: Option<PathBuf>,
+    pub audit: Option<PathBuf>,
+    pub environment: BTreeMap<OsString, OsString>,
+    /// The folders on PATH that the command cannot change.
+    pub trusted_path: Vec<PathBuf>,
+    /// The caller's name and address for commits, as a git configuration file.
+    pub git_identity: Option<String>,
+    pub network: Policy,
+    pub host_network: bool,
+    pub limits: Limits,
+    /// Whether programs in writable folders may start.
+    pub runs_own_programs: bool,
+    pub waived: Vec<Promise>,
+    /// Lines for stderr.
+    pub remarks: Vec<String>,
+    pub profile: Profile,
+}
+
+impl Plan {
+    pub fn new(request: Request) -> Result<Self> {
+        let caller = Caller::current();
+        let profile = &request.profile;
+        let mut remarks = Vec::new();
+        let (workspace, workspace_access) = choose_workspace(&request, &caller, &mut remarks)?;
+        let place = |path: &Path| paths::anchor(path, &workspace, caller.home.as_deref());
+        let own = |path: &Option<PathBuf>| {
+            let resolve = |path: &Path| paths::resolve_or_new(&place(path)?, &workspace);
+            path.as_deref().map(resolve).transpose()
+        };
+        let (state, draft) = (own(&request.state)?, own(&request.draft)?);
+        let (audit, rootfs) = (own(&profile.audit)?, own(&profile.filesystem.rootfs)?);
+
+        let network = Policy::new(&profile.network.allow, &profile.network.forward)?;
+        let host_network = profile.network.host == Some(true);
+        ensure!(
+            !host_network || network.is_empty(),
+            "network.host = true shares the whole network, so `allow` and `forward` would restrict nothing; choose one"
+        );
+
+        let mut view = View::default();
+        view.add_chosen(&workspace, workspace_access, &profile.filesystem, &place)?;
+        let mut guards = guards::Wanted::default();
+        git::add(&mut view, &mut guards, &workspace, request.git_write)?;
+
+        let full = profile.filesystem.system == Some(SystemView::Full);
+        let mut environment = environment::requested(&request, full && rootfs.is_none())?;
+        let own_downloads = host_network || !network.is_empty();
+        system::add(
+            &mut view,
+            rootfs.as_deref(),
+            full,
+            host_network,
+            own_downloads,
+        )?;
+        if full && rootfs.is_none() {
+            let site = toolchains::Site {
+                caller: &caller,
+                workspace: &workspace,
+                state: state.as_deref(),
+                own_downloads,
+            };
+            site.add(&mut view, &mut guards, &mut environment);
+        }
+        for file in network.readable_files() {
+            view.offer(&file, Origin::Toolchain);
+        }
+        for (name, value) in network.environment() {
+            environment.entry(name).or_insert(value);
+        }
+
+        let home = view.choose_home(&caller);
+        view.settle(&home);
+        if let Some(draft) = &draft {
+            ensure!(
+                view.covering(draft).is_none() && !workspace.starts_with(draft),
+                "the draft folder {} overlaps a folder that the command can reach; choose one outside the workspace and other grants",
+                draft.display()
+            );
+        }
+        guards.own.extend(
+            audit
+                .clone()
+                .map(|file| (file, false))
+                .into_iter()
+                .chain(state.clone().map(|folder| (folder, true))),
+        );
+        if workspace_access == WorkspaceAccess::None
+            && view
+                .covering(&workspace)
+                .is_some_and(|grant| grant.origin == Origin::System)
+            && !view.has_grant_in(&workspace)
+        {
+            guards.hide.push(workspace.clone());
+        }
+        guards.protect.extend(request.trusted_files.iter().cloned());
+        guards.add_profile(&profile.filesystem, &place)?;
+        let guards = guards.resolve(&view)?;
+
+        let git_identity = request.git_write.then(|| git::identity(&caller)).flatten();
+        environment::complete(&mut environment, &caller, &home);
+        Ok(Self {
+            trusted_path: environment::trusted_path(&environment, &view, &workspace),
+            limits: Limits::new(&profile.limits, request.captures_output)?,
+            runs_own_programs: profile.commands.default != Some(Verdict::Deny),
+            caller,
+            workspace,
+            workspace_access,
+            home,
+            view,
+            guards,
+            rootfs,
+            state,
+            draft,
+            audit,
+            environment,
+            git_identity,
+            network,
+            host_network,
+            remarks,
+            waived: request.waived,
+            profile: request.profile,
+        })
+    }
+
+    pub fn search_path(&self) -> Vec<PathBuf> {
+        environment::search_path(&self.environment)
+    }
+
+    /// Where the command starts, given where its home is.
+    pub fn working_directory<'a>(&'a self, home: &'a Path) -> &'a Path {
+        match self.workspace_access {
+            WorkspaceAccess::None => home,
+            _ => &self.workspace,
+        }
+    }
+
+    pub fn lookup(&self) -> Lookup {
+        Lookup {
+            path: self.search_path(),
+            trusted_path: self.trusted_path.clone(),
+            rootfs: self.rootfs.clone(),
+            cwd: self.working_directory(&self.home).into(),
+        }
+    }
+}
+
+fn choose_workspace(
+    request: &Request,
+    caller: &Caller,
+    remarks: &mut Vec<String>,
+) -> Result<(PathBuf, WorkspaceAccess)> {
+    let workspace = match &request.workspace {
+        Some(named) => named.canonicalize().with_context(|| {
+            format!(
+                "cannot use the workspace {}; give --workspace an existing folder",
+                named.display()
+            )
+        })?,
+        None => std::env::current_dir()
+            .context("the current directory is gone; change to another, or give --workspace")?,
+    };
+    ensure!(
+        request.workspace.is_none() || workspace.is_dir(),
+        "the workspace {} is not a folder; give --workspace a folder, and a file to --read or --write",
+        workspace.display()
+    );
+    let mut access = request
+        .profile
+        .filesystem
+        .workspace
+        .unwrap_or(WorkspaceAccess::None);
+    if access != WorkspaceAccess::None && request.workspace.is_none() && caller.lives_in(&workspace)
+    {
+        remarks.push(format!(
+            "the workspace is empty, because {} holds the home directory; run from a project's folder, or give --workspace",
+            workspace.display()
+        ));
+        access = WorkspaceAccess::None;
+    }
+    match (access, request.draft.is_some()) {
+        (WorkspaceAccess::None, true) => bail!(
+            "--draft needs a workspace, and this run has none; give --workspace, and a profile that grants it"
+        ),
+        (_, true) => Ok((workspace, WorkspaceAccess::Write)),
+        _ => Ok((workspace, access)),
+    }
+}

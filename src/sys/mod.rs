@@ -1,9 +1,17 @@
 //! Thin wrappers over the kernel: the only unsafe code.
 
+pub mod credentials;
 pub mod files;
+pub mod glob;
+pub mod mount;
 pub mod net;
 pub mod notify;
+pub mod process;
+pub mod seccomp;
+pub mod socket;
+pub mod terminal;
 pub mod trace;
+pub mod xattr;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};

@@ -86,6 +86,34 @@ impl Listener {
             unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut raw) };
         unless_gone(check(result))
     }
+
+    /// Answers with a new descriptor in the caller for `file`.
+    pub fn answer_with_file(
+        &self,
+        call: &Call,
+        file: BorrowedFd,
+        close_on_exec: bool,
+    ) -> io::Result<bool> {
+        let request = libc::seccomp_notif_addfd {
+            id: call.id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: if close_on_exec {
+                libc::O_CLOEXEC as u32
+            } else {
+                0
+            },
+        };
+        // SAFETY: `request` is the struct that this request reads.
+        unless_gone(check(unsafe {
+            libc::ioctl(
+                self.0.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_ADDFD,
+                &request,
+            )
+        }))
+    }
 }
 
 impl AsFd for Listener {

@@ -1,0 +1,148 @@
+//! Git's folders: following a verified `.git` pointer, and what stays protected under `--git-write`.
+
+use super::caller::Caller;
+use super::grants::{Access, Origin, View};
+use super::guards::Wanted;
+use super::paths;
+use anyhow::{Result, ensure};
+use nix::fcntl::OFlag;
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+/// What makes git run a program, or look for its settings elsewhere.
+const STEERING: [&str; 8] = [
+    "hooks",
+    "config",
+    "config.worktree",
+    "commondir",
+    "gitdir",
+    "info",
+    "modules",
+    "worktrees",
+];
+
+struct Repository {
+    /// The folder with this work tree's HEAD and index.
+    own: PathBuf,
+    /// The folder with the objects, which linked worktrees share.
+    common: PathBuf,
+}
+
+pub fn add(view: &mut View, guards: &mut Wanted, workspace: &Path, write: bool) -> Result<()> {
+    ensure!(
+        !write || view.is_writable(workspace),
+        "--git-write needs a writable workspace; add --profile dev"
+    );
+    if !view.grants.contains_key(workspace) {
+        return Ok(());
+    }
+    let dot_git = workspace.join(".git");
+    let repository = match dot_git.symlink_metadata() {
+        Ok(found) if found.is_dir() => Some(Repository {
+            own: dot_git.clone(),
+            common: dot_git,
+        }),
+        Ok(found) if found.is_file() => follow_pointer(view, workspace, &dot_git),
+        _ => None,
+    };
+    let Some(Repository { own, common }) = repository else {
+        return Ok(());
+    };
+    if !common.starts_with(workspace) {
+        let access = if write { Access::Write } else { Access::Read };
+        view.add(paths::resolve(&common)?, access, Origin::Repository);
+    }
+    if write {
+        view.named.insert(common.clone(), Access::Write);
+        guards.protect.extend(
+            [&own, &common]
+                .iter()
+                .flat_map(|folder| STEERING.map(|name| folder.join(name))),
+        );
+        guards.open.push(own);
+    } else {
+        guards.protect.push(common);
+    }
+    Ok(())
+}
+
+/// The workspace is untrusted, so its pointer counts only if the folder it names points back.
+fn follow_pointer(view: &View, workspace: &Path, pointer: &Path) -> Option<Repository> {
+    let text = read_small(pointer)?;
+    let own = view
+        .resolve_trusted(&workspace.join(text.strip_prefix("gitdir:")?.trim()))?
+        .real;
+    let leads_to = |written: &str, place: &Path| {
+        own.join(written.trim())
+            .canonicalize()
+            .is_ok_and(|real| real == place)
+    };
+    if let Some(back) = read_small(&own.join("gitdir")) {
+        let worktrees = own
+            .parent()
+            .filter(|folder| folder.ends_with("worktrees"))?;
+        let common = worktrees
+            .parent()
+            .filter(|folder| folder.join("objects").is_dir())?
+            .into();
+        return leads_to(&back, pointer).then_some(Repository { own, common });
+    }
+    let settings = read_small(&own.join("config"))?;
+    leads_to(setting(&settings, "core", "worktree")?, workspace).then(|| Repository {
+        common: own.clone(),
+        own,
+    })
+}
+
+/// The caller's name and address, which commits need and the private home lacks.
+pub fn identity(caller: &Caller) -> Option<String> {
+    let home = caller.home.as_ref()?;
+    let files = [".config/git/config", ".gitconfig"]
+        .map(|name| read_small(&home.join(name)).unwrap_or_default());
+    let settings = files.join("\n");
+    let line = |key| setting(&settings, "user", key).map(|value| format!("\t{key} = {value}\n"));
+    let lines: String = ["name", "email"].into_iter().filter_map(line).collect();
+    (!lines.is_empty()).then(|| format!("[include]\n\tpath = /etc/gitconfig\n[user]\n{lines}"))
+}
+
+/// The last value of a key in git's configuration format, as it is written.
+fn setting<'a>(text: &'a str, section: &str, key: &str) -> Option<&'a str> {
+    let mut inside = false;
+    let mut value = None;
+    for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
+        if let Some((header, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            inside = header.eq_ignore_ascii_case(section);
+        } else if let Some((name, written)) = line.split_once('=')
+            && inside
+            && name.trim().eq_ignore_ascii_case(key)
+        {
+            value = Some(written.trim());
+        }
+    }
+    value
+}
+
+fn read_small(path: &Path) -> Option<String> {
+    let mut options = std::fs::File::options();
+    let file = options
+        .read(true)
+        .custom_flags(OFlag::O_NONBLOCK.bits())
+        .open(path)
+        .ok()?;
+    let mut bytes = Vec::new();
+    file.take(1 << 20).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::setting;
+
+    #[test]
+    fn a_setting_is_the_last_of_its_section() {
+        let text = "\u{feff}[User]\r\n name=A\r\n[user \"x\"]\nname = B\n[user] # me\n\tName = C D\n[core]\nname = E";
+        assert_eq!(setting(text, "user", "name"), Some("C D"));
+        assert_eq!(setting(text, "user", "email"), None);
+    }
+}
