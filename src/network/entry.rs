@@ -133,3 +133,83 @@ impl fmt::Display for Entry {
 pub fn is_single(range: &IpNet) -> bool {
     range.prefix_len() == range.max_prefix_len()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_is_normalised() {
+        for (typed, normal) in [
+            (" Example.COM. ", "example.com"),
+            ("example.com.:8443", "example.com:8443"),
+            ("*.Example.org:8443", "*.example.org:8443"),
+            ("Bücher.example", "xn--bcher-kva.example"),
+            ("*.faß.example", "*.xn--fa-hia.example"),
+            ("ｅｘａｍｐｌｅ。com", "example.com"),
+            ("my_db:5432", "my_db:5432"),
+            ("r3---a.example.com", "r3---a.example.com"),
+            ("192.0.2.1/32", "192.0.2.1"),
+            ("10.0.0.0/8:5432", "10.0.0.0/8:5432"),
+            ("::FFFF:192.0.2.1", "192.0.2.1"),
+            ("[2001:DB8:0::1]", "2001:db8::1"),
+            ("[2001:db8::1]:22", "[2001:db8::1]:22"),
+            ("fd00::/8", "fd00::/8"),
+            ("fd00::/8:22", "[fd00::/8]:22"),
+        ] {
+            assert_eq!(typed.parse::<Entry>().unwrap().to_string(), normal);
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_fix() {
+        for (typed, advice) in [
+            ("", "such as example.com"),
+            ("*", "network.host"),
+            ("https://example.com/simple", "write `example.com`"),
+            ("example.com/simple", "write `example.com`"),
+            ("a.example,b.example", "cannot contain ','"),
+            ("git@example.com", "cannot contain '@'"),
+            ("example.com\0.example.org", "cannot contain '\\0'"),
+            ("example..com", "not a host name"),
+            (".example.com", "write `*.example.com`"),
+            ("*example.com", "whole leading labels"),
+            ("a.*.example.com", "whole leading labels"),
+            ("example.com:0", "1 to 65535"),
+            ("example.com:65536", "1 to 65535"),
+            ("example.com:80,443", "its own entry"),
+            ("example.com:", "1 to 65535"),
+            ("LOCALHOST:3000", "--forward"),
+            ("0.0.0.0:3000", "--forward"),
+            ("10.1.2.3/8", "write `10.0.0.0/8`"),
+            ("10.0.0.0/33", "192.0.2.0/24"),
+            ("::ffff:10.0.0.0/104", "192.0.2.0/24"),
+            ("2130706433", "nor an address"),
+            ("0x7f.0x1", "nor an address"),
+            ("010.0.0.1", "nor an address"),
+            ("[example.com]:80", "brackets"),
+        ] {
+            let message = typed.parse::<Entry>().unwrap_err().to_string();
+            assert!(message.contains(advice), "{typed}: {message}");
+        }
+    }
+
+    #[test]
+    fn whatever_parses_is_shown_in_a_form_that_parses_to_the_same() {
+        let pieces = [
+            "a", "B", "é", "xn--", ".", ".", "*.", ":", "::", "/", "8", "80", "[", "]", "-", " ",
+            "10.0.0.0", "fd00::", "0x", "\u{ad}", "。", "１",
+        ];
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut valid = 0;
+        for _ in 0..30_000 {
+            let length = random.usize(1..7);
+            let text: String = (0..length).flat_map(|_| random.choice(pieces)).collect();
+            if let Ok(entry) = text.parse::<Entry>() {
+                assert_eq!(entry.to_string().parse().ok(), Some(entry), "{text}");
+                valid += 1;
+            }
+        }
+        assert!(valid > 1000);
+    }
+}

@@ -56,3 +56,61 @@ fn embedded_v4(address: Ipv6Addr) -> Option<Ipv4Addr> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_is_told_apart_up_to_its_edges() {
+        let table = [
+            (Some(LOOPBACK), "127.0.0.1 127.255.255.255 0.0.0.0 ::1 ::"),
+            (Some(LINK_LOCAL), "169.254.169.254 fe80::1 febf::1"),
+            (
+                Some(PRIVATE),
+                "10.0.0.0 172.16.0.0 172.31.255.255 192.168.1.1",
+            ),
+            (Some(PRIVATE), "100.64.0.0 100.100.100.200 100.127.255.255"),
+            (Some(PRIVATE), "168.63.129.16 fc00:: fd00:ec2::254 fec0::1"),
+            (Some(RESERVED), "0.0.0.1 192.0.0.192 198.19.0.1 224.0.0.1"),
+            (Some(RESERVED), "255.255.255.255 ff02::1 2001::1 ::10.0.0.1"),
+            (Some(RESERVED), "64:ff9b:1::a00:1 ::ffff:0:10.0.0.1"),
+            (None, "9.255.255.255 11.0.0.0 172.15.255.255 172.32.0.0"),
+            (
+                None,
+                "100.63.255.255 100.128.0.0 223.255.255.255 2001:db8::1",
+            ),
+        ];
+        for (kind, addresses) in table {
+            for address in addresses.split(' ') {
+                assert_eq!(inner_kind(address.parse().unwrap(), &[]), kind, "{address}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_address_of_this_machine_is_inner_in_any_form() {
+        let own = ["203.0.113.1", "2001:db8::1"].map(|own| own.parse().unwrap());
+        for address in ["203.0.113.1", "::ffff:203.0.113.1", "2001:db8::1"] {
+            assert_eq!(inner_kind(address.parse().unwrap(), &own), Some(OWN));
+        }
+        assert_eq!(inner_kind("203.0.113.2".parse().unwrap(), &own), None);
+    }
+
+    #[test]
+    fn an_embedded_address_is_judged_as_itself() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..100_000 {
+            let address = Ipv4Addr::from(random.u32(..));
+            let kind = inner_kind(address.into(), &[]);
+            if address.is_private() || address.is_loopback() || address.is_link_local() {
+                assert!(kind.is_some(), "{address}");
+            }
+            let bits = u128::from(address.to_bits());
+            let six_to_four = 0x2002 << 112 | bits << 80 | u128::from(random.u64(..));
+            for form in [0xffff << 32 | bits, 0x64_ff9b << 96 | bits, six_to_four] {
+                assert_eq!(inner_kind(Ipv6Addr::from(form).into(), &[]), kind);
+            }
+        }
+    }
+}

@@ -180,3 +180,88 @@ pub fn forbidden(line: &str) -> String {
          Content-Length: {length}\r\nConnection: close\r\n\r\n{line}\n"
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn dialled() -> Target {
+        authority("example.com", 80).unwrap()
+    }
+
+    fn parse(text: &str) -> Result<Request, &'static str> {
+        Request::parse(text.as_bytes(), &dialled()).map(|parsed| parsed.unwrap().0)
+    }
+
+    fn rewritten(text: &str, origin: Option<&Target>) -> String {
+        String::from_utf8(parse(text).unwrap().head(origin)).unwrap()
+    }
+
+    #[test]
+    fn hosts_are_taken_from_the_url_and_the_header() {
+        let request = parse("GET HTTP://A.example:81?q HTTP/1.1\nhOST:  b.example. \n\n").unwrap();
+        let named: Vec<_> = request.named.iter().map(Target::to_string).collect();
+        assert_eq!(named, ["a.example:81", "b.example:80"]);
+        assert!(request.head(None).starts_with(b"GET /?q HTTP/1.1\r\n"));
+    }
+
+    #[test]
+    fn a_request_goes_out_with_a_host_and_no_other_protocol() {
+        let typed = "GET /a HTTP/1.0\nUpgrade: h2c\nX: y\n\n";
+        let rest = "/a HTTP/1.0\r\nHost: example.com\r\nX: y\r\n\r\n";
+        assert_eq!(rewritten(typed, None), format!("GET {rest}"));
+        let proxied = rewritten(typed, Some(&dialled()));
+        assert_eq!(proxied, format!("GET http://example.com:80{rest}"));
+        let websocket = "GET / HTTP/1.1\r\nHost: example.com\r\nUpgrade: WebSocket\r\n\r\n";
+        assert_eq!(rewritten(websocket, None), websocket);
+    }
+
+    #[test]
+    fn what_can_be_read_in_two_ways_is_refused() {
+        for head in [
+            "CONNECT example.com:80 HTTP/1.1",
+            "PRI * HTTP/2.0",
+            "SSH-2.0-client",
+            "GET example.org HTTP/1.1",
+            "GET http://example.com@example.org/ HTTP/1.1",
+            "GET http://example.org#.example.com/ HTTP/1.1",
+            "GET / HTTP/1.1\r\nHost: example.com\r\nHost: example.org",
+            "GET / HTTP/1.1\r\nHost: example.com\r\n example.org",
+            "GET / HTTP/1.1\r\nHost : example.org",
+            "GET / HTTP/1.1\r\nHost:",
+            "GET / HTTP/1.1\r\nX: a\rHost: example.org",
+            "PUT / HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked",
+            "PUT / HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2",
+            "PUT / HTTP/1.1\r\nContent-Length: +1",
+            "PUT / HTTP/1.1\r\nTransfer-Encoding: identity",
+            "PUT / HTTP/1.0\r\nTransfer-Encoding: chunked",
+        ] {
+            assert!(parse(&format!("{head}\r\n\r\n")).is_err(), "{head}");
+        }
+    }
+
+    #[test]
+    fn what_is_written_out_reads_the_same_again() {
+        let sample =
+            "PUT http://a.example/x HTTP/1.1\r\nHost: b.example\r\nContent-Length: 12\r\n\r\n";
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut accepted = 0;
+        for _ in 0..20_000 {
+            let mut bytes = sample.as_bytes().to_vec();
+            for _ in 0..random.usize(1..3) {
+                let byte = random.choice(*b"\r\n\t :/@#0a\0\xff").unwrap();
+                bytes.insert(random.usize(..bytes.len()), byte);
+            }
+            let Ok(Some((first, _))) = Request::parse(&bytes, &dialled()) else {
+                continue;
+            };
+            let head = first.head(None);
+            let (second, length) = Request::parse(&head, &dialled()).unwrap().unwrap();
+            assert_eq!((second.body, length), (first.body, head.len()));
+            let was_checked = |one| first.named.contains(one) || *one == dialled();
+            assert!(second.named.len() == 1 && second.named.iter().all(was_checked));
+            accepted += 1;
+        }
+        assert!(accepted > 1000);
+    }
+}

@@ -142,3 +142,86 @@ fn any_address(of_family: IpAddr) -> IpAddr {
         IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn policy(allow: &[&str], forward: &[u16]) -> Policy {
+        let allow: Vec<String> = allow.iter().map(|&entry| entry.into()).collect();
+        Policy::new(&allow, forward).unwrap()
+    }
+
+    fn allows(policy: &Policy, host: &str, port: u16) -> bool {
+        let host = Host::new(host).unwrap();
+        policy.allowing(&Target { host, port }).is_some()
+    }
+
+    #[test]
+    fn an_empty_policy_carries_nothing_inside() {
+        let empty = policy(&[], &[]);
+        assert!(empty.is_empty() && empty.environment().is_empty());
+        assert!(!policy(&[], &[5432]).is_empty());
+    }
+
+    #[test]
+    fn a_port_belongs_to_its_own_entry() {
+        let policy = policy(&["example.com", "example.org:22", "192.0.2.0/24:25"], &[]);
+        let allowed = |host| [22, 25, 80, 443].map(|port| allows(&policy, host, port));
+        assert_eq!(allowed("example.com"), [false, false, true, true]);
+        assert_eq!(allowed("example.org"), [true, false, false, false]);
+        assert_eq!(allowed("192.0.2.9"), [false, true, false, false]);
+        assert_eq!(allowed("192.0.3.9"), [false; 4]);
+    }
+
+    #[test]
+    fn names_match_by_whole_labels() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut labels = |most| -> Vec<&str> {
+            let count = random.usize(1..=most);
+            let choose = |_| random.choice(["a", "b", "ab", "a-b"]);
+            (0..count).flat_map(choose).collect()
+        };
+        for _ in 0..5000 {
+            let (listed, asked) = (labels(2), labels(4));
+            let (entry, name) = (listed.join("."), asked.join(".").to_uppercase());
+            let exact = policy(&[&entry], &[]);
+            assert_eq!(allows(&exact, &name, 443), asked == listed);
+            let wildcard = policy(&[&format!("*.{entry}")], &[]);
+            let is_below = asked.len() > listed.len() && asked.ends_with(&listed);
+            assert_eq!(allows(&wildcard, &name, 443), is_below);
+        }
+    }
+
+    #[test]
+    fn an_inner_address_passes_only_where_it_is_listed() {
+        let policy = policy(&["10.0.0.0/24", "192.168.0.1:5432"], &[3000]);
+        let passes = |address: &str| policy.vet(address.parse().unwrap(), &[]).is_ok();
+        assert!(passes("203.0.113.1:443") && passes("192.168.0.1:5432"));
+        assert!(passes("10.0.0.7:8443") && passes("[::ffff:10.0.0.7]:443"));
+        assert!(!passes("10.0.1.7:443") && !passes("192.168.0.1:443"));
+        assert!(!passes("127.0.0.1:3000"));
+    }
+
+    #[test]
+    fn a_range_takes_over_the_listeners_of_its_port() {
+        let policy = policy(&["example.com", "10.0.0.0/8:22", "192.0.2.1:23"], &[22]);
+        let listeners = policy.fixed_listeners();
+        let listeners: Vec<_> = listeners.iter().map(SocketAddr::to_string).collect();
+        assert_eq!(listeners, ["0.0.0.0:22", "192.0.2.1:23", "[::1]:22"]);
+    }
+
+    #[test]
+    fn each_entry_is_described_once() {
+        let policy = policy(
+            &["example.com", "EXAMPLE.com.", "*.example.org:22"],
+            &[1, 1],
+        );
+        let expected = [
+            "example.com (ports 80 and 443)",
+            "*.example.org:22",
+            "localhost:1 (on the host)",
+        ];
+        assert_eq!(policy.describe(), expected);
+    }
+}

@@ -191,3 +191,68 @@ fn exempts(item: &str, target: &Target) -> bool {
     };
     covered && port.is_none_or(|port| port == target.port)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn choose(host: &str, port: u16, variables: &[(&str, &str)]) -> Result<Option<Proxy>> {
+        let host = Host::new(host).unwrap();
+        Proxy::choose(&Target { host, port }, |name| {
+            let found = variables.iter().find(|(own, _)| *own == name);
+            found.map(|(_, value)| value.to_string())
+        })
+    }
+
+    #[test]
+    fn the_port_picks_the_variable() {
+        let all = [
+            ("http_proxy", "a.example:1"),
+            ("https_proxy", ""),
+            ("HTTPS_PROXY", "http://b.example/"),
+            ("ALL_PROXY", "socks5h://[::1]"),
+        ];
+        let server = |port, variables| {
+            let proxy = choose("example.com", port, variables).unwrap();
+            proxy.map_or("none".into(), |proxy| proxy.server.to_string())
+        };
+        assert_eq!(server(80, &all), "a.example:1");
+        assert_eq!(server(443, &all), "b.example:80");
+        assert_eq!(server(22, &all), "b.example:80");
+        assert_eq!(server(80, &all[1..]), "[::1]:1080");
+        assert_eq!(server(443, &all[..1]), "none");
+    }
+
+    #[test]
+    fn no_proxy_covers_names_below_ranges_and_ports() {
+        let exempt =
+            "localhost, .example.com,*.example.org example.net:22,192.0.2.0/24,2001:db8::1";
+        let is_direct = |host, port, exempt| {
+            let variables = [("all_proxy", "proxy.example"), ("NO_PROXY", exempt)];
+            choose(host, port, &variables).unwrap().is_none()
+        };
+        let hosts = "example.com a.b.example.com a.example.org 192.0.2.9 2001:db8::1 127.0.0.1";
+        assert!(hosts.split(' ').all(|host| is_direct(host, 443, exempt)));
+        let hosts = "anexample.com example.net 192.0.3.9";
+        assert!(hosts.split(' ').all(|host| !is_direct(host, 443, exempt)));
+        assert!(is_direct("example.net", 22, exempt) && is_direct("example.net", 443, "*"));
+    }
+
+    #[test]
+    fn a_password_is_read_whole_and_never_shown() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let pieces = [("x", "x"), ("@", "@"), (":", ":"), ("%40", "@"), ("/", "/")];
+        for _ in 0..2000 {
+            let chosen = (0..4).flat_map(|_| random.choice(pieces));
+            let (typed, meant): (String, String) = chosen.unzip();
+            let with = |scheme| {
+                let url = format!("{scheme}://me:secret{typed}@proxy.example:3128");
+                choose("example.com", 443, &[("https_proxy", &url)])
+            };
+            let login = with("http").unwrap().unwrap().login.unwrap();
+            assert_eq!(login.join(&b':'), format!("me:secret{meant}").as_bytes());
+            let error = format!("{:#}", with("ftp").err().unwrap());
+            assert!(error.contains("https_proxy") && !error.contains("secret"));
+        }
+    }
+}

@@ -172,7 +172,7 @@ impl Shared {
         let mut bytes = [0; 1500];
         loop {
             let (length, asker) = self.next(&socket, |udp| udp.recv_from(&mut bytes)).await;
-            let Some(query) = Query::parse(&bytes[..length]) else {
+            let Some(query) = Query::parse(&mut bytes[..length]) else {
                 continue;
             };
             let address = query

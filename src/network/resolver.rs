@@ -9,6 +9,7 @@ use std::net::{IpAddr, Ipv4Addr};
 /// Each name keeps a listener for each of its ports until the run ends.
 pub const MOST_NAMES: usize = 1024;
 const TIME_TO_LIVE: u32 = 60;
+const RECORD_COUNTS: std::ops::Range<usize> = 6..12;
 
 /// The loopback addresses that stand in for names inside.
 #[derive(Default)]
@@ -39,7 +40,9 @@ impl StandIns {
 pub struct Query<'a>(Packet<'a>);
 
 impl<'a> Query<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+    pub fn parse(bytes: &'a mut [u8]) -> Option<Self> {
+        // Only the question matters, so the command gets no use of the parsers for records.
+        bytes.get_mut(RECORD_COUNTS)?.fill(0);
         let packet = Packet::parse(bytes).ok()?;
         let is_query = !packet.has_flags(PacketFlag::RESPONSE)
             && packet.opcode() == OPCODE::StandardQuery
@@ -78,5 +81,79 @@ impl<'a> Query<'a> {
         }
         // Compressed, the longest name still fits in 512 bytes.
         reply.build_bytes_vec_compressed().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn query(labels: &[&str], kind: u8) -> Vec<u8> {
+        let mut bytes = vec![0x12, 0x34, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
+        for label in labels {
+            bytes.push(label.len() as u8);
+            bytes.extend(label.bytes());
+        }
+        [bytes, vec![0, 0, kind, 0, 1]].concat()
+    }
+
+    fn host(labels: &[&str]) -> Option<Name> {
+        Query::parse(&mut query(labels, 1))?.host()
+    }
+
+    #[test]
+    fn only_plain_labels_name_a_host() {
+        assert_eq!(host(&["ExAmPlE", "com"]), Name::new("example.com").ok());
+        assert_eq!(host(&["example.com"]), None);
+        assert_eq!(host(&["a\0", "example", "com"]), None);
+        assert_eq!(host(&["1", "0", "0", "127", "in-addr", "arpa"]), None);
+    }
+
+    #[test]
+    fn an_allowed_name_has_one_record_and_any_other_does_not_exist() {
+        let long = "a".repeat(62);
+        let outcome = |kind, address| {
+            let mut asked = query(&[long.as_str(); 4], kind);
+            let bytes = Query::parse(&mut asked).unwrap().reply(address).unwrap();
+            let reply = Packet::parse(&bytes).unwrap();
+            assert!(reply.id() == 0x1234 && bytes.len() <= 512);
+            (reply.rcode(), reply.answers.len())
+        };
+        assert_eq!(outcome(1, Some(RESOLVER)), (RCODE::NoError, 1));
+        assert_eq!(outcome(28, Some(RESOLVER)), (RCODE::NoError, 0));
+        assert_eq!(outcome(1, None), (RCODE::NameError, 0));
+    }
+
+    #[test]
+    fn a_damaged_query_is_dropped_or_answered_under_its_own_id() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let with_options = [0, 0, 41, 16, 0, 0, 0, 0, 0, 0, 4, 0, 10, 0, 0];
+        for _ in 0..100_000 {
+            let mut bytes = [&query(&["a", "example", "com"], 1)[..], &with_options].concat();
+            bytes[11] = 1;
+            for _ in 0..random.usize(1..4) {
+                let place = random.usize(..bytes.len());
+                bytes[place] = random.u8(..);
+            }
+            bytes.truncate(random.usize(..2 * bytes.len()));
+            if let Some(query) = Query::parse(&mut bytes)
+                && let Some(reply) = query.reply(query.host().map(|_| RESOLVER))
+            {
+                assert_eq!(reply[..2], bytes[..2]);
+            }
+        }
+    }
+
+    #[test]
+    fn a_name_keeps_its_own_address_when_there_is_no_room_for_more() {
+        let mut stand_ins = StandIns::default();
+        let name = |number| Name::new(&format!("n{number}.example.com")).unwrap();
+        for number in (0..MOST_NAMES).chain([0]) {
+            let address = stand_ins.address_for(&name(number)).unwrap();
+            assert!(address.is_loopback());
+            assert_eq!(stand_ins.name_at(address.into()), Some(&name(number)));
+        }
+        assert_eq!(stand_ins.address_for(&name(MOST_NAMES)), None);
+        assert_eq!(stand_ins.name_at(RESOLVER.into()), None);
     }
 }

@@ -109,3 +109,54 @@ fn holds_only_certificates(bytes: &[u8]) -> bool {
     let is_public = |label| matches!(label, "CERTIFICATE" | "TRUSTED CERTIFICATE" | "X509 CRL");
     labels.peek().is_some() && labels.all(|label| label.is_some_and(is_public))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::symlink;
+
+    fn block(label: &str) -> String {
+        format!("-----BEGIN {label}-----\r\nAAAA\r\n-----END {label}-----\r\n")
+    }
+
+    fn trust_in(path: &Path) -> Trust {
+        Trust::of(|name| (name == "SSL_CERT_FILE").then(|| path.into()))
+    }
+
+    #[test]
+    fn one_private_block_anywhere_spoils_a_bundle() {
+        let labels = ["CERTIFICATE", "X509 CRL", "EC PRIVATE KEY", "PRIVATE KEY"];
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..2000 {
+            let count = random.usize(..4);
+            let chosen: Vec<_> = (0..count).flat_map(|_| random.choice(labels)).collect();
+            let between = random.choice(["", "\u{feff}", "# Issuer\n", "-", "------"]);
+            let with_lead = |label: &&str| between.unwrap().to_owned() + &block(label);
+            let text: String = chosen.iter().map(with_lead).collect();
+            let is_public = count > 0 && !chosen.iter().any(|label| label.ends_with("KEY"));
+            assert_eq!(holds_only_certificates(text.as_bytes()), is_public);
+        }
+    }
+
+    #[test]
+    fn links_are_judged_by_what_they_lead_to() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path().canonicalize().unwrap();
+        let (bundle, key, folder) = (root.join("ca"), root.join("key"), root.join("certs"));
+        fs::write(&bundle, block("CERTIFICATE")).unwrap();
+        fs::write(&key, block("PRIVATE KEY")).unwrap();
+        fs::create_dir(&folder).unwrap();
+        symlink(&bundle, folder.join("a.0")).unwrap();
+
+        let linked = trust_in(&folder.join("a.0"));
+        assert_eq!(linked.variables[0].1, bundle);
+        assert_eq!(trust_in(&folder).paths, [bundle, folder.clone()].into());
+
+        symlink(&key, folder.join("b.0")).unwrap();
+        for spoilt in [&folder.join("b.0"), &folder, &root, Path::new("/dev/zero")] {
+            let trust = trust_in(spoilt);
+            assert!(trust.variables.is_empty() && trust.paths.is_empty());
+            assert_eq!(trust.withheld, ["SSL_CERT_FILE"]);
+        }
+    }
+}
