@@ -20,6 +20,7 @@ pub const LOOPBACKS: [IpAddr; 2] = [
 pub struct Policy {
     entries: Vec<Entry>,
     forward: BTreeSet<u16>,
+    is_observed: bool,
     trust: OnceLock<Trust>,
 }
 
@@ -45,6 +46,15 @@ impl Policy {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty() && self.forward.is_empty()
+    }
+
+    /// Has refusals recorded even where nothing is allowed, for `learn`.
+    pub fn observe(&mut self) {
+        self.is_observed = true;
+    }
+
+    pub fn needs_relay(&self) -> bool {
+        self.is_observed || !self.is_empty()
     }
 
     /// One short text for each entry.
