@@ -23,7 +23,7 @@ CALLERS = ["root", "plain"] if IS_ROOT else ["plain"]
 PLAIN_ID = 54321
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 # Only ever reached by a test that has already failed. Generous, for emulated machines.
-PATIENCE = 120
+PATIENCE = int(os.environ.get("AGENT_EXEC_TEST_PATIENCE", "120"))
 
 
 def find_binary():

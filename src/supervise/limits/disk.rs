@@ -45,7 +45,11 @@ impl Folder {
 }
 
 fn used_space(folder: &Path) -> io::Result<u64> {
-    let space = statvfs(folder)?;
+    let space = match statvfs(folder) {
+        // The run has just ended, and init has removed its folder.
+        Err(nix::errno::Errno::ENOENT) => return Ok(0),
+        space => space?,
+    };
     Ok((space.blocks() - space.blocks_free()) * space.fragment_size())
 }
 
