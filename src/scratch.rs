@@ -167,7 +167,7 @@ fn remove_tree(top: &Path) -> io::Result<()> {
             for entry in folder.read_dir()?.collect::<io::Result<Vec<_>>>()? {
                 if entry.file_type()?.is_dir() {
                     fs::set_permissions(
-                        through_proc(open_place(AT_FDCWD, &entry.path())?),
+                        through_proc(&open_place(AT_FDCWD, &entry.path())?),
                         Permissions::from_mode(0o700),
                     )?;
                     moved += 1;

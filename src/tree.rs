@@ -136,10 +136,9 @@ impl Tree {
     }
 
     pub fn signal_all(&self, signal: Signal) -> io::Result<()> {
-        // The youngest first: they are the ones about to fork again.
+        // Parents first, so that each hears of the signal before it hears of its child's death.
         self.members()?
             .iter()
-            .rev()
             .for_each(|process| self.signal(process, signal));
         Ok(())
     }

@@ -12,7 +12,7 @@ from support import SYSTEM_PATH, needs
 
 def output_of(box, line, *options, **settings):
     result = box.sh(line, *options, **settings)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
 
@@ -163,6 +163,7 @@ def test_cargo_with_rustup_and_a_cached_dependency(each_box):
         box.home / ".rustup/settings.toml",
         f'version = "12"\ndefault_toolchain = "{sysroot.name}"\n',
     )
+    box.mkdir(box.home / ".rustup/update-hashes")
     link_tree(cargo / "bin", box.home / ".cargo/bin")
     # This project's own build has fetched the crate.
     for found in [*cargo.glob("registry/index/*"), *cargo.glob("registry/*/*/shell-words-*")]:
@@ -210,7 +211,7 @@ def test_pytest_in_a_virtualenv_of_the_workspace(each_box):
         "test_it.py", "def test_it(tmp_path, capfd):\n    (tmp_path / 'f').write_text('x')\n"
     )
     for package in Path(pytest.__file__).parent.parent.iterdir():
-        if package.name.split(".")[0] in (
+        if package.name.replace("-", ".").split(".")[0] in (
             "pytest",
             "_pytest",
             "pluggy",

@@ -47,8 +47,9 @@ fn supervise_command(
         Some(_) => {
             prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
             wait_for_id_maps(supervisor)?;
+            let command = Command::prepare(setup, supervisor)?;
             supervisor.send(&Report::Built, &[])?;
-            (None, Command::prepare(setup, supervisor)?)
+            (None, command)
         }
     };
     identity::drop_privileges()?;

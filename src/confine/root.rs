@@ -156,7 +156,7 @@ impl<'a> Builder<'a> {
         let upper = open_place(draft, crate::draft::UPPER.as_ref())?;
         let work = open_place(draft, crate::draft::WORK.as_ref())?;
         let [lower, upper, work] = [workspace.as_fd(), upper.as_fd(), work.as_fd()]
-            .map(|layer| through_proc(layer).display().to_string());
+            .map(|layer| through_proc(&layer).display().to_string());
         let options = [
             (c"lowerdir", &*lower),
             (c"upperdir", &upper),

@@ -146,8 +146,9 @@ impl Guards {
                 None
             }
             Err(error) => {
-                return Err(error)
-                    .with_context(|| format!("cannot look at the guarded path {}", path.display()));
+                return Err(error).with_context(|| {
+                    format!("cannot look at the guarded path {}", path.display())
+                });
             }
         };
         let links = links.into_iter().map(|link| link.at);

@@ -30,7 +30,7 @@ pub fn open_place(from: impl AsFd, path: &Path) -> nix::Result<OwnedFd> {
 }
 
 /// A path that reaches exactly the file that is open.
-pub fn through_proc(file: impl AsFd) -> PathBuf {
+pub fn through_proc(file: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
