@@ -49,6 +49,9 @@ pub fn execute(arguments: &RunArguments, learning: bool) -> (Summary, Record) {
         let job = arguments.job()?;
         let mut plan = arguments.options.plan(arguments.json)?;
         plan.runs_own_programs |= learning;
+        if learning && !plan.host_network {
+            plan.network.observe();
+        }
         if let Some(file) = &plan.audit {
             let audit = Audit::open(file)?;
             audit.start(

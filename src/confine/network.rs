@@ -29,10 +29,10 @@ impl Namespace {
             socket::namespace_of(probe.as_fd())
         };
         let handle = create().map_err(|error| Step::Loopback.failed(error))?;
-        let sockets = if policy.is_empty() {
-            Vec::new()
-        } else {
+        let sockets = if policy.needs_relay() {
             crate::network::listen(policy)?
+        } else {
+            Vec::new()
         };
         Ok(Self { handle, sockets })
     }

@@ -246,7 +246,7 @@ impl Layout {
                 format!("127.0.0.1 localhost\n::1 localhost\n127.0.0.1 {HOSTNAME}\n").into(),
             ));
         }
-        if !plan.network.is_empty() {
+        if plan.network.needs_relay() {
             files.push(("/etc/resolv.conf", crate::network::RESOLV_CONF.into()));
             files.push((
                 "/etc/nsswitch.conf",

@@ -89,7 +89,7 @@ impl Run<'_> {
             self.captures,
             plan.limits.output.map(|limit| limit.0),
         )?;
-        let network = (!plan.network.is_empty())
+        let network = (!ends.sockets.is_empty())
             .then(|| Relay::start(plan.network.clone(), ends.sockets, journal.clone()));
         let network = network.transpose()?;
 
