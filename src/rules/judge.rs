@@ -108,7 +108,7 @@ impl Rules {
 
         let commands = exec.commands(files, &self.catalog);
         let command = commands.iter().rfind(|command| command.can_allow)?;
-        if self.is_trusted_shell(command) {
+        if self.shell && self.is_trusted_shell(command) {
             return None;
         }
         let mut program = command.name.to_owned();

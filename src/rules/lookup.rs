@@ -100,7 +100,7 @@ impl Catalog {
             let stamp = self.lookup.program(&path)?.stamp;
             Some(Installed { path, stamp })
         };
-        if is_path(program) && self.lookup.cwd.join(program).starts_with(&self.lookup.cwd) {
+        if self.is_local(program) {
             // The run may build or replace it.
             return examine(program.into()).into_iter().collect();
         }
@@ -124,9 +124,16 @@ impl Catalog {
         files
     }
 
+    fn is_local(&self, program: &OsStr) -> bool {
+        is_path(program) && self.lookup.cwd.join(program).starts_with(&self.lookup.cwd)
+    }
+
     /// Whether `file` is the very file that `program` names.
     pub fn is(&self, program: &OsStr, file: &Program) -> bool {
-        let is_it = |installed: &Installed| installed.stamp.is_same_file(&file.stamp);
+        // A draft shows the workspace's files under other identities.
+        let is_it = |it: &Installed| {
+            it.stamp.is_same_file(&file.stamp) || self.is_local(program) && self.resembles(it, file)
+        };
         self.installed(program).iter().any(is_it)
     }
 

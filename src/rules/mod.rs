@@ -88,3 +88,12 @@ impl Rules {
         }
     }
 }
+
+/// Whether an allow rule such as "./test.sh" needs the workspace's files to be executable.
+pub fn allows_a_workspace_program(commands: &profile::Commands) -> bool {
+    let mut unquoted = commands
+        .allow
+        .iter()
+        .map(|rule| rule.pattern().trim_start_matches([' ', '\'', '"']));
+    unquoted.any(|pattern| pattern.starts_with("./"))
+}

@@ -7,6 +7,7 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
 
 /// Follows one thread of a process at a time. A second would deadlock: attaching waits for an
 /// exec in progress, which waits for the tracer to collect the threads that it has killed.
@@ -109,5 +110,17 @@ impl<T> Tracer<T> {
     /// It stays followed: its parent hears of its end only after the tracer has.
     pub fn kill(process: Pid) -> Result<()> {
         kill(process, Signal::SIGKILL).context("cannot end a refused program")
+    }
+}
+
+/// A pid namespace cannot end while a tracer holds one of its processes, dead or alive.
+impl<T> Drop for Tracer<T> {
+    fn drop(&mut self) {
+        for process in self.followed.keys() {
+            let _ = Self::kill(*process);
+        }
+        while self.stopped_at_exec().is_ok() && !self.followed.is_empty() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 }
