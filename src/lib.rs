@@ -6,6 +6,7 @@ pub mod cli;
 pub mod confine;
 pub mod draft;
 pub mod job;
+pub mod library;
 pub mod mcp;
 pub mod network;
 pub mod outcome;

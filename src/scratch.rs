@@ -58,6 +58,17 @@ pub fn prepare_state(state: &Path, plan: &Plan) -> Result<()> {
     prepare().with_context(|| format!("cannot use the state folder {}", state.display()))
 }
 
+/// Removes a state folder that no run is using, or an empty folder that was to become one.
+pub fn remove_state(state: &Path) -> Result<()> {
+    let is_state = state.join(STATE_MARK).exists();
+    let removed = if is_state {
+        remove_tree(state)
+    } else {
+        fs::remove_dir(state)
+    };
+    removed.with_context(|| format!("cannot remove the state folder {}", state.display()))
+}
+
 fn make_private(folder: &Path) -> io::Result<()> {
     match DirBuilder::new().mode(0o700).create(folder) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),

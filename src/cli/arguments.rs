@@ -59,6 +59,9 @@ pub enum Command {
     Draft(crate::draft::cli::Command),
     /// Serve the Model Context Protocol on stdio
     Mcp(Options),
+    /// For the Python package
+    #[command(subcommand, hide = true)]
+    Library(crate::library::Command),
     /// Print the man page
     Man,
     /// Print a completion script for a shell
@@ -94,6 +97,9 @@ pub struct RunArguments {
     /// Answer yes to the `ask` rules that `check` lists for this same line
     #[arg(long)]
     pub approve: bool,
+    /// For a calling program: never ask on the terminal, and end the run if it closes stdout
+    #[arg(long)]
+    pub unattended: bool,
     #[command(flatten)]
     pub options: Options,
 }

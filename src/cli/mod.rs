@@ -9,7 +9,7 @@ mod explain;
 mod learn;
 mod profile;
 mod resolve;
-mod run;
+pub mod run;
 mod usage;
 
 use crate::outcome::Ending;
@@ -52,6 +52,7 @@ fn dispatch() -> Result<u8> {
         Some(Command::Profile(command)) => profile::run(command),
         Some(Command::Draft(command)) => crate::draft::cli::run(command),
         Some(Command::Mcp(options)) => crate::mcp::serve(&options, &words[2..]),
+        Some(Command::Library(command)) => crate::library::run(command),
         Some(Command::Man) => {
             let mut page = Vec::new();
             clap_mangen::Man::new(Cli::command()).render(&mut page)?;

@@ -113,10 +113,13 @@ fn absolute(path: &Path) -> Result<PathBuf> {
         .with_context(|| format!("cannot use the path {path:?}; give it in full"))
 }
 
+/// Any user can read arguments, so the value of NAME may also come in AGENT_EXEC_ENV_NAME.
 fn split_assignment(assignment: &OsStr) -> (OsString, Option<OsString>) {
     let mut parts = assignment
         .as_bytes()
         .splitn(2, |byte| *byte == b'=')
         .map(|part| OsStr::from_bytes(part).to_owned());
-    (parts.next().unwrap_or_default(), parts.next())
+    let name = parts.next().unwrap_or_default();
+    let carrier = OsString::from_iter(["AGENT_EXEC_ENV_".as_ref(), name.as_os_str()]);
+    (name, parts.next().or_else(|| std::env::var_os(carrier)))
 }

@@ -1,8 +1,9 @@
 //! Runs a job, and reports how it ended.
 
 use super::arguments::RunArguments;
+use crate::job::Job;
 use crate::outcome::{Denial, Ending, Status, Usage};
-use crate::plan::{Isolation, Promise};
+use crate::plan::{Isolation, Plan, Promise};
 use crate::supervise::audit::Audit;
 use crate::supervise::gate::Approval;
 use crate::supervise::journal::Journal;
@@ -42,12 +43,22 @@ pub fn run(arguments: &RunArguments) -> Result<u8> {
 
 /// Every ending, a set-up error included, has been reported or captured when this returns.
 pub fn execute(arguments: &RunArguments, learning: bool) -> (Summary, Record) {
+    execute_with(arguments, learning, || {
+        Ok((arguments.job()?, arguments.options.plan(arguments.json)?))
+    })
+}
+
+/// As `execute`, for a job and a plan that the arguments do not spell out.
+pub fn execute_with(
+    arguments: &RunArguments,
+    learning: bool,
+    prepare: impl Fn() -> Result<(Job, Plan)>,
+) -> (Summary, Record) {
     let started = Instant::now();
     let mut journal = Arc::new(Journal::new(None, arguments.json));
     let mut record = Record::default();
     let mut attempt = || -> Result<Ending> {
-        let job = arguments.job()?;
-        let mut plan = arguments.options.plan(arguments.json)?;
+        let (job, mut plan) = prepare()?;
         plan.runs_own_programs |= learning;
         if learning && !plan.host_network {
             plan.network.observe();
@@ -65,6 +76,7 @@ pub fn execute(arguments: &RunArguments, learning: bool) -> (Summary, Record) {
         let approval = Approval {
             approve: arguments.approve,
             approve_with: arguments.options.approver()?,
+            ..Default::default()
         };
         let run = Run {
             plan: &plan,
@@ -73,6 +85,7 @@ pub fn execute(arguments: &RunArguments, learning: bool) -> (Summary, Record) {
             approval,
             captures: arguments.json,
             learning,
+            unattended: arguments.unattended,
         };
         run.carry_out(&journal, &mut record)
     };

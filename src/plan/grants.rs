@@ -140,7 +140,7 @@ impl View {
     }
 
     /// Grants reading of a path that nobody named, if it exists and no command could have chosen it.
-    pub(super) fn offer(&mut self, path: &Path, origin: Origin) -> bool {
+    pub fn offer(&mut self, path: &Path, origin: Origin) -> bool {
         let found = self.resolve_trusted(path);
         found
             .map(|found| self.add(found, Access::Read, origin))

@@ -18,6 +18,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+use std::io::Stdout;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -33,6 +34,8 @@ pub struct Session<'a> {
     control: Control<'a>,
     broker: Option<Broker<'a>>,
     listener: Option<Listener>,
+    /// Stdout, where the run is to end with whoever reads that.
+    reader: Option<Stdout>,
     /// When the clock next acts: first TERM, then KILL.
     deadline: Option<Duration>,
     /// The ending that the launcher has decided on, whatever the command's status.
@@ -47,6 +50,7 @@ enum Event {
     Call,
     Input,
     Output,
+    Abandoned,
 }
 
 impl<'a> Session<'a> {
@@ -57,6 +61,7 @@ impl<'a> Session<'a> {
         journal: &'a Journal,
         gate: &'a mut Gate,
         control: Control<'a>,
+        reader: Option<Stdout>,
     ) -> Self {
         let stand_ins = sandbox.init.stand_ins.as_ref();
         Self {
@@ -69,6 +74,7 @@ impl<'a> Session<'a> {
             broker: stand_ins
                 .map(|folders| Broker::new(plan, folders, &sandbox.tree, sandbox.init.pid)),
             listener: None,
+            reader,
             deadline: plan.limits.timeout.map(|limit| limit.0),
             decided: None,
             is_killing: false,
@@ -91,6 +97,10 @@ impl<'a> Session<'a> {
                     Event::Call if flags.contains(PollFlags::POLLIN) => self.on_call()?,
                     // The last process that used the filter has gone.
                     Event::Call => self.listener = None,
+                    Event::Abandoned => {
+                        self.reader = None;
+                        self.kill(Ending::signaled(libc::SIGPIPE))?;
+                    }
                     Event::Input => self
                         .control
                         .terminal
@@ -118,6 +128,12 @@ impl<'a> Session<'a> {
         let sources = [
             (Event::Input, input),
             (Event::Output, output),
+            (
+                Event::Abandoned,
+                self.reader
+                    .as_ref()
+                    .map(|stdout| (stdout.as_fd(), PollFlags::empty())),
+            ),
             (Event::Signal, readable(self.control.signals.as_fd())),
             (Event::Report, readable(self.sandbox.init.channel.as_fd())),
             (
