@@ -99,6 +99,7 @@ impl<'a> Command<'a> {
         if self.setup.gate {
             nix::sys::prctl::set_dumpable(true).context("cannot open the command to the gate")?;
         }
+        nix::sys::stat::umask(self.setup.plan.caller.umask);
         process::close_others_on_exec().context("cannot close inherited descriptors")?;
         self.walls.take().map(Walls::enforce).transpose()?;
         if let Some(listener) = self.filter.install()? {

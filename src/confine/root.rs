@@ -31,7 +31,7 @@ struct Builder<'a> {
 
 /// Returns the root's mount, whose free space is the scratch space's.
 pub fn enter(plan: &Plan, layout: &Layout, sources: &[Mount]) -> Result<Mount> {
-    let callers_mask = umask(Mode::empty());
+    umask(Mode::empty());
     let mut builder = Builder::new(plan, layout, sources)?;
     for (at, part) in &layout.parts {
         builder
@@ -52,7 +52,6 @@ pub fn enter(plan: &Plan, layout: &Layout, sources: &[Mount]) -> Result<Mount> {
                 .failed(errno)
                 .context("cannot move into the new root")
         })?;
-    umask(callers_mask);
     Ok(builder.root)
 }
 

@@ -1,6 +1,7 @@
 //! Who started the launcher, and who the command appears to be.
 
 use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::{Mode, umask};
 use nix::unistd::{getegid, geteuid};
 use std::path::{Path, PathBuf};
 
@@ -29,6 +30,8 @@ impl Ids {
 pub struct Caller {
     /// The soft limit on open files, which the launcher raises for itself alone.
     pub open_files: u64,
+    /// The umask. The launcher itself never goes without its own access to what it makes.
+    pub umask: Mode,
     pub ids: Ids,
     /// The name of the user inside.
     pub name: String,
@@ -57,7 +60,10 @@ impl Caller {
         let home = std::env::var_os("HOME")
             .map(PathBuf::from)
             .filter(|home| home.is_absolute());
+        let callers_mask = umask(Mode::empty());
+        umask(callers_mask - Mode::S_IRWXU);
         Self {
+            umask: callers_mask,
             open_files: getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft),
             ids,
             name: field(0)

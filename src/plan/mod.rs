@@ -158,7 +158,9 @@ impl Plan {
         Ok(Self {
             trusted_path: environment::trusted_path(&environment, &view, &workspace),
             limits: Limits::new(&profile.limits, request.captures_output)?,
-            runs_own_programs: profile.commands.default != Some(Verdict::Deny),
+            runs_own_programs: profile.commands.default != Some(Verdict::Deny)
+                || workspace_access == WorkspaceAccess::Write
+                    && crate::rules::allows_a_workspace_program(&profile.commands),
             caller,
             workspace,
             workspace_access,

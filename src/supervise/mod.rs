@@ -101,6 +101,8 @@ impl Run<'_> {
         )
         .run();
         record.programs = gate.programs_used();
+        // First, since the sandbox cannot end while the gate traces one of its processes.
+        drop(gate);
         drop(sandbox);
         signals.unblock()?;
         record.hosts = network.map(Relay::finish).unwrap_or_default();
