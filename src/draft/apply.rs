@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::changes::{self, Change};
 use super::folder::Layers;
@@ -22,16 +22,19 @@ fn edit_draft(layers: &Layers, edit: impl FnOnce() -> Result<()>) -> Result<()> 
     baseline::end_run(layers)
 }
 
-fn refuse_conflicts(conflicts: &[(PathBuf, &str)], since: &str, remedy: &str) -> Result<()> {
-    for (path, event) in conflicts {
-        text::say(&format!(
-            "conflict: {} was {event} in the workspace after {since}",
-            or_dot(path).display()
-        ));
-    }
-    if !conflicts.is_empty() {
-        bail!("nothing was changed, because of the conflicts above: {remedy}");
-    }
+fn conflict(path: &Path, event: &str, since: &str) -> String {
+    format!(
+        "conflict: {} was {event} in the workspace after {since}",
+        or_dot(path).display()
+    )
+}
+
+fn refuse_conflicts(conflicts: &[String], remedy: &str) -> Result<()> {
+    conflicts.iter().for_each(|line| text::say(line));
+    ensure!(
+        conflicts.is_empty(),
+        "nothing was changed, because of the conflicts above: {remedy}"
+    );
     Ok(())
 }
 
@@ -42,12 +45,15 @@ pub fn apply(layers: &Layers, named: &[PathBuf], force: bool) -> Result<usize> {
     let selection = select::select(&found.changes, named, &protected)?;
     let taken = &selection.taken;
     if !force {
-        let conflicts = taken
-            .iter()
-            .filter_map(|change| Some((change.path.clone(), change.conflict?)));
+        let conflicts = taken.iter().filter_map(|change| {
+            Some(conflict(
+                &change.path,
+                change.conflict?,
+                "the draft touched it",
+            ))
+        });
         refuse_conflicts(
             &conflicts.collect::<Vec<_>>(),
-            "the draft touched it",
             "keep the workspace's version with `draft discard DIR PATH`, or the draft's with `draft apply --force DIR PATH`",
         )?;
     }
@@ -143,12 +149,10 @@ pub fn undo(layers: &Layers) -> Result<usize> {
         .context("nothing to undo: only the last apply can be undone, and only once")?;
     refuse_conflicts(
         &undo_conflicts(layers, &applied)?,
-        "the apply",
-        &format!(
-            "the files from before the apply are in {}",
-            layers.folder.path.join(UNDO_FILES).display()
-        ),
+        "move new files out of the way, or restore the old ones by hand",
     )?;
+    // The last step reads the whole draft, so one that cannot be read is refused now.
+    changes::compare(layers)?;
     edit_draft(layers, || {
         upper::itemise_all(layers)?;
         let mut progress = Progress::of(applied.len(), "copying back to the draft");
@@ -181,30 +185,33 @@ pub fn undo(layers: &Layers) -> Result<usize> {
     Ok(steps.len())
 }
 
-fn undo_conflicts(layers: &Layers, applied: &[Step]) -> Result<Vec<(PathBuf, &'static str)>> {
+fn undo_conflicts(layers: &Layers, applied: &[Step]) -> Result<Vec<String>> {
+    let conflict = |path: &Path, event| conflict(path, event, "the apply");
     let mut known: HashSet<&Path> = applied.iter().map(Step::path).collect();
     let mut conflicts = Vec::new();
-    for step in applied {
+    for (index, step) in applied.iter().enumerate() {
         let (path, now) = (step.path(), layers.real.node(step.path())?);
         if let Some(event) = difference(step.after, now) {
-            conflicts.push((path.into(), event));
+            let mut line = conflict(path, event);
+            if step.before.is_some_and(|old| !old.is_folder()) {
+                let old = layers.folder.path.join(UNDO_FILES).join(old_name(index));
+                line += &format!("; its version from before is {}", old.display());
+            }
+            conflicts.push(line);
         } else if is_folder(now) && !step.keeps_folder() {
             let inside = layers
                 .real
                 .names(path)?
                 .into_iter()
                 .map(|name| path.join(name));
-            conflicts.extend(
-                inside
-                    .filter(|path| !known.contains(&**path))
-                    .map(|path| (path, "created")),
-            );
+            let created = inside.filter(|path| !known.contains(&**path));
+            conflicts.extend(created.map(|path| conflict(&path, "created")));
         }
         if let Some(parent) = path.parent()
             && known.insert(parent)
             && !is_folder(layers.real.node(parent)?)
         {
-            conflicts.push((parent.into(), "deleted"));
+            conflicts.push(conflict(parent, "deleted"));
         }
     }
     Ok(conflicts)

@@ -4,7 +4,7 @@
 //! that it touched are noted when it ends, or by the next call if it was killed. A real file
 //! older than the mark is the one that the run saw, however late it is noted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +31,14 @@ struct Record {
     raced: bool,
     /// The draft sees no real file beneath this path: one without a record came later.
     sealed: bool,
+}
+
+impl Record {
+    const SEALED: Record = Record {
+        real: None,
+        raced: false,
+        sealed: true,
+    };
 }
 
 /// A path without a record had no real file.
@@ -139,7 +147,8 @@ impl Baseline {
 
     /// Accepts a change to the workspace that apply or undo has made.
     pub fn accept(&mut self, path: &Path, real: Option<Node>) {
-        let record = self.records.entry(path.into()).or_default();
+        // Only a path beneath a sealed one has no record.
+        let record = self.records.entry(path.into()).or_insert(Record::SEALED);
         (record.real, record.raced) = (real, false);
     }
 
@@ -157,10 +166,7 @@ impl Baseline {
             let known = self.records.get(path).copied();
             let mut record = match known {
                 Some(record) => record,
-                None if visit.sealed => Record {
-                    sealed: true,
-                    ..Record::default()
-                },
+                None if visit.sealed => Record::SEALED,
                 None => Record {
                     real,
                     raced: raced(layers, &visit, drafted, real, start)?,
@@ -181,13 +187,8 @@ impl Baseline {
                 next.records
                     .extend(beneath.map(|(path, record)| (path.clone(), *record)));
             } else if let Some(real) = real.filter(Node::is_folder) {
-                let mut names = BTreeSet::new();
-                if is_folder(drafted) {
-                    names.extend(layers.upper.names(path)?);
-                }
-                if masked {
-                    names.extend(layers.real.names(path)?);
-                } else {
+                let names = upper::touched_names(layers, path, is_folder(drafted), masked)?;
+                if !masked {
                     next.watched.push(path.into());
                 }
                 let folder_changed = real.may_have_changed_since(start);

@@ -1,6 +1,5 @@
 //! Compares the draft with the workspace, reading only paths that the draft has touched.
 
-use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -38,61 +37,64 @@ pub struct Comparison {
     pub idle: Vec<PathBuf>,
 }
 
+/// What holds for the folder around a path.
+#[derive(Clone, Copy)]
+struct Around {
+    in_upper: bool,
+    in_real: bool,
+    /// The draft hides the real folder's contents.
+    masked: bool,
+    protected: bool,
+}
+
 pub fn compare(layers: &Layers) -> Result<Comparison> {
     let baseline = Baseline::current(layers)?;
     let protected = Protected::new(&layers.real.path, &layers.settings.protect);
     let mut found = Comparison::default();
     let mut progress = Progress::new("comparing");
-    // Each visit says which trees have a folder around the path, and whether the draft masks it.
-    let mut visits = vec![(PathBuf::new(), true, true, false)];
-    while let Some((path, in_upper, in_real, masked)) = visits.pop() {
+    let top = Around {
+        in_upper: true,
+        in_real: true,
+        masked: false,
+        protected: false,
+    };
+    let mut visits = vec![(PathBuf::new(), top)];
+    while let Some((path, around)) = visits.pop() {
         progress.advance();
         check_length(&path)?;
-        let drafted = if in_upper {
+        let drafted = if around.in_upper {
             layers.upper.node(&path)?
         } else {
             None
         };
-        let old = if in_real {
+        let old = if around.in_real {
             layers.real.node(&path)?
         } else {
             None
         };
-        let masks =
-            is_folder(old) && (masked || !is_folder(drafted) || upper::is_opaque(layers, &path)?);
-        let mut names = BTreeSet::new();
-        if is_folder(drafted) {
-            names.extend(layers.upper.names(&path)?);
-        }
-        if masks {
-            names.extend(layers.real.names(&path)?);
-        }
-        visits.extend(
-            names
-                .iter()
-                .rev()
-                .map(|name| (path.join(name), is_folder(drafted), is_folder(old), masks)),
-        );
+        let here = Around {
+            in_upper: is_folder(drafted),
+            in_real: is_folder(old),
+            masked: is_folder(old)
+                && (around.masked || !is_folder(drafted) || upper::is_opaque(layers, &path)?),
+            protected: around.protected || protected.marks(&path),
+        };
+        let names = upper::touched_names(layers, &path, here.in_upper, here.masked)?;
+        visits.extend(names.iter().rev().map(|name| (path.join(name), here)));
 
-        let is_special = |node: Option<Node>| node.is_some_and(|node| node.kind == Kind::Special);
-        if is_special(drafted) {
+        let is = |node: Option<Node>, kind| node.is_some_and(|node| node.kind == kind);
+        if is(drafted, Kind::Special) {
             found.skipped.push(path.clone());
-            if old.is_none() || is_special(old) {
+            if old.is_none() || is(old, Kind::Special) {
                 continue;
             }
         }
         let drafted = drafted.filter(|node| !matches!(node.kind, Kind::Whiteout | Kind::Special));
         let (same_contents, same_mode) = match (old, drafted) {
-            (Some(old), Some(new)) if old.kind == new.kind => {
-                // The overlay copies a folder's mode, so a later chmod on the host is not the draft's.
-                let untouched = new.is_folder()
-                    && baseline
-                        .seen(&path)
-                        .is_some_and(|seen| seen.resembles(&new));
-                let same_mode =
-                    untouched || old.mode == new.mode || old.mode == safe_mode(Some(old), new);
-                (has_same_contents(layers, &path, old, new)?, same_mode)
-            }
+            (Some(old), Some(new)) if old.kind == new.kind => (
+                has_same_contents(layers, &path, old, new)?,
+                has_same_mode(baseline.seen(&path), old, new),
+            ),
             (None, None) => (true, true),
             _ => (false, false),
         };
@@ -100,20 +102,26 @@ pub fn compare(layers: &Layers) -> Result<Comparison> {
             found.idle.push(path);
             continue;
         }
-        let new = drafted.map(|new| Node {
-            mode: safe_mode(old, new),
-            ..new
-        });
         found.changes.push(Change {
-            protected: protected.covers(&path, new.is_some_and(|new| new.kind == Kind::Symlink)),
+            protected: here.protected
+                || is(drafted, Kind::Symlink) && protected.passes_through(&path),
             conflict: baseline.conflict(&path, old),
             only_mode: same_contents,
-            path,
+            new: drafted.map(|new| Node {
+                mode: safe_mode(old, new),
+                ..new
+            }),
             old,
-            new,
+            path,
         });
     }
     Ok(found)
+}
+
+fn has_same_mode(seen: Option<Node>, old: Node, new: Node) -> bool {
+    // The overlay copies a folder's mode, so a later chmod on the host is not the draft's change.
+    let is_copied = new.is_folder() && seen.is_some_and(|seen| seen.resembles(&new));
+    is_copied || old.mode == new.mode || old.mode == safe_mode(Some(old), new)
 }
 
 fn check_length(path: &Path) -> Result<()> {

@@ -59,7 +59,7 @@ pub enum Command {
 
 /// Returns the exit status. The process must have one thread.
 pub fn run(command: Command) -> Result<u8> {
-    let result = match command {
+    match command {
         Command::Status { dir, json } => show_status(&open_to_read(&dir)?, json),
         Command::Diff { dir, paths } => show_diff(&open_to_read(&dir)?, &paths),
         Command::Apply { dir, paths, force } => {
@@ -76,12 +76,8 @@ pub fn run(command: Command) -> Result<u8> {
         }
         Command::Undo { dir } => report("undid", apply::undo(&open_to_change(&dir)?)?),
         Command::Recover { dir } => recover(&open(&dir)?.layers()?),
-    };
-    let is_closed = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
-    match result {
-        Err(error) if !error.downcast_ref().is_some_and(is_closed) => Err(error),
-        _ => Ok(0),
-    }
+    }?;
+    Ok(0)
 }
 
 /// The command may have left files with no permissions. In a user namespace of its own a plain

@@ -131,3 +131,20 @@ pub fn keep(from: Place, to: Place, progress: &mut Progress) -> Result<()> {
     }
     metadata(node, to)
 }
+
+/// Waits until the files in `folder` are on the disk, since their sources are about to go.
+pub fn flush(folder: &Tree) -> Result<()> {
+    /// Beyond this many, one wait for the whole file system is quicker.
+    const ONE_BY_ONE: usize = 16;
+    let context = || format!("cannot write to {}", folder.path.display());
+    let names = folder.names(Path::new(""))?;
+    if names.len() > ONE_BY_ONE {
+        return unistd::syncfs(folder.read(Path::new(""))?).with_context(context);
+    }
+    for name in names.iter().map(Path::new) {
+        if folder.existing(name)?.kind == Kind::File {
+            folder.read(name)?.sync_data().with_context(context)?;
+        }
+    }
+    Ok(())
+}

@@ -83,6 +83,21 @@ fn quoted(prefix: &str, path: &Path) -> String {
     }
 }
 
+/// Git refuses a whole patch that reaches into a repository's own folder, under any name that
+/// Windows would take for it, or that makes `.gitmodules` a symlink.
+fn git_refuses(path: &Path, new: Option<Node>) -> bool {
+    let is_symlink = new.is_some_and(|new| new.kind == Kind::Symlink);
+    let path = path.to_string_lossy().to_ascii_lowercase();
+    path.split(['/', '\\']).any(|name| {
+        let stem = name
+            .split(':')
+            .next()
+            .unwrap_or(name)
+            .trim_end_matches(['.', ' ']);
+        matches!(stem, ".git" | "git~1") || is_symlink && stem == ".gitmodules"
+    })
+}
+
 fn hunk_range(lines: Range<usize>) -> String {
     match lines.len() {
         0 => format!("{},0", lines.start),
@@ -103,8 +118,7 @@ impl<W: Write> Patch<W> {
 
     pub fn add(&mut self, layers: &Layers, change: &Change) -> Result<()> {
         let path = &change.path;
-        // Git refuses a whole patch that reaches into a repository's own folder.
-        self.commented = path.iter().any(|name| name.eq_ignore_ascii_case(".git"));
+        self.commented = git_refuses(path, change.new);
         let has_blob = |node: &Node| matches!(node.kind, Kind::File | Kind::Symlink);
         let read = |tree, node: Option<Node>| {
             node.filter(has_blob)

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -226,11 +226,25 @@ impl Folder {
 
     /// Replaces a record in one step.
     pub fn save(&self, name: &str, record: &impl Serialize) -> Result<()> {
+        self.replace(name, record, |_| Ok(()))
+    }
+
+    /// As `save`, for a record that must reach the disk before the work that it describes.
+    pub fn save_flushed(&self, name: &str, record: &impl Serialize) -> Result<()> {
+        self.replace(name, record, File::sync_data)
+    }
+
+    fn replace(
+        &self,
+        name: &str,
+        record: &impl Serialize,
+        finish: fn(&File) -> io::Result<()>,
+    ) -> Result<()> {
         let scratch = self.scratch()?;
-        let written = self
-            .tree
-            .create(scratch)?
-            .write_all(&postcard::to_stdvec(record)?);
+        let mut file = self.tree.create(scratch)?;
+        let written = file
+            .write_all(&postcard::to_stdvec(record)?)
+            .and_then(|()| finish(&file));
         written.with_context(|| format!("cannot write to {}", self.path.display()))?;
         self.tree
             .rename_with(scratch, &self.tree, Path::new(name), RenameFlags::empty())

@@ -84,7 +84,7 @@ impl Journal {
     }
 
     pub fn save(&self, folder: &Folder) -> Result<()> {
-        folder.save(JOURNAL, self)
+        folder.save_flushed(JOURNAL, self)
     }
 
     pub fn outcome(&self) -> String {
@@ -182,7 +182,7 @@ impl Journal {
                     tree.remove_all(files)?;
                     tree.rename(next, tree, files)?;
                 }
-                folder.save(UNDO_STEPS, &self.steps)
+                folder.save_flushed(UNDO_STEPS, &self.steps)
             }
             (true, Direction::Undo) => {
                 tree.remove_all(Path::new(UNDO_STEPS))?;

@@ -74,7 +74,7 @@ pub fn select<'a>(
     for change in beneath(changes, named)? {
         let path = &*change.path;
         let mut naming = path.ancestors().filter(|above| names.contains(above));
-        if !change.protected || naming.any(|name| name == path || protected.covers(name, false)) {
+        if !change.protected || naming.any(|name| name == path || protected.covers(name)) {
             let is_new_folder = |above: &&Path| {
                 by_path
                     .get(above)

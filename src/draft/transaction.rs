@@ -51,6 +51,7 @@ fn attempt(
     layers.real.make_folder(Path::new(&journal.stage))?;
     let stage = layers.real.subtree(Path::new(&journal.stage))?;
     fill(&stage)?;
+    copy::flush(&stage)?;
     for (index, step) in steps.iter().enumerate() {
         let after = stage.node(&new_name(index))?.or(step.after);
         journal.steps.push(Step {
@@ -130,5 +131,5 @@ fn keep_old_files(layers: &Layers, stage: &Tree, steps: &[Step]) -> Result<()> {
             )?;
         }
     }
-    Ok(())
+    copy::flush(&kept)
 }

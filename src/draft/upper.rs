@@ -3,7 +3,8 @@
 //! Apply and undo change the workspace but not what a run would see. Each edit that they make
 //! here keeps that view too, so it can stop anywhere and needs no journal.
 
-use std::ffi::CStr;
+use std::collections::BTreeSet;
+use std::ffi::{CStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -26,6 +27,23 @@ pub fn is_opaque(layers: &Layers, path: &Path) -> Result<bool> {
 /// Whether the file or folder began as a copy of a real one.
 pub fn was_copied_up(layers: &Layers, path: &Path) -> Result<bool> {
     Ok(files::attribute(layers.upper.read(path)?, ORIGIN)?.is_some())
+}
+
+/// The names in a folder that the draft has touched: its own, and the real ones that it masks.
+pub fn touched_names(
+    layers: &Layers,
+    folder: &Path,
+    in_upper: bool,
+    masked: bool,
+) -> Result<BTreeSet<OsString>> {
+    let mut names = BTreeSet::new();
+    if in_upper {
+        names.extend(layers.upper.names(folder)?);
+    }
+    if masked {
+        names.extend(layers.real.names(folder)?);
+    }
+    Ok(names)
 }
 
 /// Has an opaque folder hide real files one by one instead, so that each can be let through.

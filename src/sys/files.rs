@@ -1,9 +1,8 @@
-//! Extended attributes and name patterns.
+//! Extended attributes.
 
-use std::ffi::{CStr, CString, OsStr};
+use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::ffi::OsStrExt;
 
 use super::check;
 
@@ -63,16 +62,4 @@ pub fn remove_attribute(file: impl AsFd, name: &CStr) -> io::Result<()> {
     // SAFETY: `name` is terminated.
     check(unsafe { libc::fremovexattr(file.as_fd().as_raw_fd(), name.as_ptr()) })?;
     Ok(())
-}
-
-/// Whether one file name matches a shell pattern. A wildcard matches a leading dot too.
-pub fn name_matches(pattern: &OsStr, name: &OsStr) -> bool {
-    let (Ok(pattern), Ok(name)) = (
-        CString::new(pattern.as_bytes()),
-        CString::new(name.as_bytes()),
-    ) else {
-        return false;
-    };
-    // SAFETY: both strings are terminated.
-    unsafe { libc::fnmatch(pattern.as_ptr(), name.as_ptr(), 0) == 0 }
 }
