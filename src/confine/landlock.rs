@@ -9,7 +9,8 @@ use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
     RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
 };
-use nix::fcntl::AT_FDCWD;
+use nix::fcntl::{AT_FDCWD, OFlag, open};
+use nix::sys::stat::Mode;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
@@ -122,6 +123,14 @@ impl<'a> Walls<'a> {
                 self.allow_path(folder, self.write())?;
             }
             self.allow_path("/dev".as_ref(), self.device())?;
+        }
+        if plan.runs_launcher {
+            let launcher = open(
+                "/proc/self/exe",
+                OFlag::O_PATH | OFlag::O_CLOEXEC,
+                Mode::empty(),
+            )?;
+            self.allow(launcher, self.read())?;
         }
         self.allow_standard_streams()
     }

@@ -67,6 +67,8 @@ pub struct Plan {
     pub limits: Limits,
     /// Whether programs in writable folders may start.
     pub runs_own_programs: bool,
+    /// Whether the command is the launcher itself, started as /proc/self/exe.
+    pub runs_launcher: bool,
     pub waived: Vec<Promise>,
     /// Lines for stderr.
     pub remarks: Vec<String>,
@@ -158,6 +160,7 @@ impl Plan {
         Ok(Self {
             trusted_path: environment::trusted_path(&environment, &view, &workspace),
             limits: Limits::new(&profile.limits, request.captures_output)?,
+            runs_launcher: false,
             runs_own_programs: profile.commands.default != Some(Verdict::Deny)
                 || workspace_access == WorkspaceAccess::Write
                     && crate::rules::allows_a_workspace_program(&profile.commands),
