@@ -115,16 +115,9 @@ fn network(plan: &Plan) -> Option<String> {
     if plan.host_network {
         return Some("It has the host's network.".into());
     }
-    let network = &plan.profile.network;
-    let ports = network
-        .forward
-        .iter()
-        .map(|port| format!("localhost:{port}"));
-    sentence(
-        "On the network it can reach only",
-        network.allow.iter().cloned().chain(ports),
-    )
-    .or_else(|| Some("It has no network.".into()))
+    let reachable = plan.network.describe().into_iter();
+    sentence("On the network it can reach only", reachable)
+        .or_else(|| Some("It has no network.".into()))
 }
 
 fn limits(plan: &Plan) -> Vec<Option<String>> {

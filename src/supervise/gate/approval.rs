@@ -25,6 +25,8 @@ pub struct Approval {
     /// Yes to what the pre-check lists.
     pub approve: bool,
     pub approve_with: Option<PathBuf>,
+    /// The caller is a program, and the terminal is that program's.
+    pub unattended: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +76,9 @@ impl Approval {
                 ask_program(program, request, attention).with_context(failure),
                 "program",
             );
-        } else if let Some(terminal) = foreground_terminal() {
+        } else if !self.unattended
+            && let Some(terminal) = foreground_terminal()
+        {
             attention.begin()?;
             let failure = "cannot ask on the terminal";
             (reply, by) = (
