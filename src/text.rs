@@ -1,7 +1,9 @@
 //! Shows untrusted bytes to a person or a model so that they stay text.
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
 
 /// Escapes what could move a cursor, start a line or reorder text, and bytes that are not UTF-8.
 pub fn printable(text: impl AsRef<OsStr>) -> String {
@@ -38,7 +40,7 @@ pub fn launcher_line(message: &str) -> String {
 /// Prints one of the launcher's own lines, in one write so that it stays whole.
 pub fn say(message: &str) {
     // With stderr gone there is nobody left to tell.
-    let _ = std::io::stderr().write_all((launcher_line(message) + "\n").as_bytes());
+    let _ = Patient(std::io::stderr()).write_all((launcher_line(message) + "\n").as_bytes());
 }
 
 /// One line of JSON that is also safe to print: JSON itself escapes only the first 32 controls.
@@ -61,6 +63,27 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     known
         .into_iter()
         .min_by_key(|candidate| strsim::damerau_levenshtein(word, candidate))
+}
+
+/// Waits for room even where the caller's descriptor is non-blocking.
+pub struct Patient<F>(pub F);
+
+impl<F: AsFd> Write for Patient<F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match nix::unistd::write(&self.0, bytes) {
+                Err(nix::errno::Errno::EAGAIN) => poll(
+                    &mut [PollFd::new(self.0.as_fd(), PollFlags::POLLOUT)],
+                    PollTimeout::NONE,
+                )?,
+                result => return Ok(result?),
+            };
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[cfg(test)]

@@ -129,7 +129,7 @@ class Box:
         at = 0 if first.startswith("-") else 1
         return [str(self.binary), *words[:at], "--isolation", self.enforcer, *words[at:]]
 
-    def _settings(self, settings):
+    def settings(self, settings):
         settings = {"cwd": self.workspace, **self.identity, **settings}
         settings["env"] = {**self.env, **settings.get("env", {})}
         settings["env"] = {
@@ -149,7 +149,7 @@ class Box:
         """Runs a line or a list of words as the caller, unconfined. A variable set to None is unset."""
         words = ["bash", "-c", command] if isinstance(command, str) else command
         settings.setdefault("timeout", PATIENCE)
-        return subprocess.run(words, **self._settings(settings))
+        return subprocess.run(words, **self.settings(settings))
 
     def must(self, command, **settings):
         """As `bare`, for set-up: it has to succeed, and its stdout is returned."""
@@ -172,7 +172,7 @@ class Box:
 
     def start_bare(self, words, **settings):
         """Starts an unconfined process, which ends with the test."""
-        self.started.append(subprocess.Popen(words, **self._settings(settings)))
+        self.started.append(subprocess.Popen(words, **self.settings(settings)))
         return self.started[-1]
 
     def start(self, *words, **settings):

@@ -158,4 +158,7 @@ def test_the_working_directory_never_supplies_a_profile(each_box):
         each_box.sh("touch new", profile="mine", env={"XDG_CONFIG_HOME": "."}), "no profile"
     )
     assert not os.path.exists(each_box.workspace / "new")
-    assert each_box.sh("touch new", "--waive", "protected-paths", profile="./mine.toml").returncode == 0
+    assert (
+        each_box.sh("touch new", "--waive", "protected-paths", profile="./mine.toml").returncode
+        == 0
+    )

@@ -36,6 +36,16 @@ def test_a_caller_that_does_not_read_cannot_stop_the_clock(each_box):
     eventually(lambda: not processes_with(mark))
 
 
+def test_a_full_stderr_cannot_stop_the_clock(each_box):
+    mark = unique_seconds()
+    each_box.write("mark", mark)
+    line = "trap '' TERM; yes >&2 & sleep $(cat mark)"
+    launcher = each_box.start("--timeout", "3", "-c", line)
+    eventually(lambda: processes_with(mark))
+    eventually(lambda: not processes_with(mark))
+    assert "timeout limit" in launcher.communicate()[1]
+
+
 def hog(megabytes):
     return f"python3 -c 'import time; held = b\"x\" * ({megabytes} << 20); time.sleep(HOLD)'"
 

@@ -15,7 +15,9 @@ from support import assert_error, needs
 
 @pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])
 def test_closed_standard_streams(each_box, closed):
-    launcher = shlex.join(each_box.argv("-p", "dev", "-c", "cat; echo a; echo b >&2; touch ran; exit 7"))
+    launcher = shlex.join(
+        each_box.argv("-p", "dev", "-c", "cat; echo a; echo b >&2; touch ran; exit 7")
+    )
     assert each_box.bare(f"{launcher} {closed}").returncode == 7
     assert (each_box.workspace / "ran").exists()
 
@@ -69,7 +71,9 @@ def test_blocked_signals_are_unblocked_and_ignored_ones_stay_ignored(each_box):
         for number in (signal.SIGCHLD, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
 
-    status = each_box.run("--", "grep", "-E", "Sig(Blk|Ign)", "/proc/self/status", preexec_fn=odd_signals)
+    status = each_box.run(
+        "--", "grep", "-E", "Sig(Blk|Ign)", "/proc/self/status", preexec_fn=odd_signals
+    )
     assert [int(line.split()[1], 16) & 0x7FFFFFFF for line in status.stdout.splitlines()] == [0, 1]
     assert each_box.sh("sh -c 'exit 5'; exit", preexec_fn=odd_signals).returncode == 5
 
@@ -82,7 +86,9 @@ def test_low_descriptor_limits(each_box):
     each_box.write(".env", "key")
     statuses = set()
     for count in range(3, 48):
-        result = each_box.run("--", "cat", ".env", preexec_fn=limited(resource.RLIMIT_NOFILE, count))
+        result = each_box.run(
+            "--", "cat", ".env", preexec_fn=limited(resource.RLIMIT_NOFILE, count)
+        )
         assert result.stdout == "" and result.stderr.count("\n") == 1, (count, result.stderr)
         statuses.add(result.returncode)
     assert statuses == {125, 1}
@@ -101,13 +107,17 @@ def test_a_caller_at_its_process_limit(each_box):
 def test_a_full_disk(box, option):
     launcher = shlex.join(box.argv("-p", "dev", option, box.outside / "new", "--", "echo"))
     fill = f"mount -t tmpfs -o size=4k,nr_inodes=1 full {box.outside}"
-    assert_error(box.bare(["unshare", "-Urm", "sh", "-c", f"{fill} && exec {launcher}"]), "No space left")
+    assert_error(
+        box.bare(["unshare", "-Urm", "sh", "-c", f"{fill} && exec {launcher}"]), "No space left"
+    )
 
 
 @needs("strace")
 @pytest.mark.unfiltered_host
 @pytest.mark.parametrize("error", ["EIO", "EPERM"])
-def test_no_failing_call_lets_the_command_run_with_a_promise_missing(each_box, compile_probe, error):
+def test_no_failing_call_lets_the_command_run_with_a_promise_missing(
+    each_box, compile_probe, error
+):
     """Fails each of the launcher's system calls in turn, with the enforcer left to fall back."""
     box = each_box
     box.write(".env", "key")
@@ -122,10 +132,16 @@ def test_no_failing_call_lets_the_command_run_with_a_promise_missing(each_box, c
     def run(*strace_options):
         # Detaching at each exec leaves the probe's own calls alone.
         strace = ["strace", "-f", "-qq", "-b", "execve", "-o", trace, *strace_options]
-        return box.bare([*strace, *launcher, *probe], env={"TOKEN": "1"}, pass_fds=[outsider.stdout.fileno()])
+        return box.bare(
+            [*strace, *launcher, *probe], env={"TOKEN": "1"}, pass_fds=[outsider.stdout.fileno()]
+        )
 
-    control = box.bare(probe, env={"TOKEN": "1"}, pass_fds=[outsider.stdout.fileno()]).stdout.split()
-    assert {"hidden", "outside", "writable", "variable", "descriptor", "signal", "filter"} <= set(control)
+    control = box.bare(
+        probe, env={"TOKEN": "1"}, pass_fds=[outsider.stdout.fileno()]
+    ).stdout.split()
+    assert {"hidden", "outside", "writable", "variable", "descriptor", "signal", "filter"} <= set(
+        control
+    )
     assert run().stdout == "ran\n"
     calls = collections.Counter(re.findall(r"^(\d+) +(\w+)\(", trace.read_text(), re.M))
     most = collections.Counter()

@@ -68,7 +68,7 @@ fn dispatch() -> Result<u8> {
 
 /// Writes a subcommand's whole answer, and gives the status for success.
 fn print(text: impl AsRef<[u8]>) -> Result<u8> {
-    let mut stdout = crate::supervise::output::Patient(std::io::stdout());
+    let mut stdout = crate::text::Patient(std::io::stdout());
     stdout
         .write_all(text.as_ref())
         .context("cannot write to stdout")?;

@@ -102,6 +102,7 @@ pub fn execute_with(
     {
         ending = failed(error);
     }
+    journal.flush();
     (
         Summary::new(ending, started.elapsed(), &record, &journal),
         record,

@@ -76,9 +76,10 @@ impl Site<'_> {
             match manager {
                 Some((root, variable, parts)) => {
                     self.add_manager(view, root, parts);
-                    variables.entry(variable.into()).or_insert(root.into());
                     if variable == "CARGO_HOME" {
                         self.add_rust(view, guards, variables, root);
+                    } else {
+                        variables.entry(variable.into()).or_insert(root.into());
                     }
                 }
                 None if is_system(&folder) => {}
@@ -155,9 +156,8 @@ impl Site<'_> {
         let has_own = self
             .state
             .is_some_and(|state| state.join("home/.cargo/registry/index").exists());
-        if self.own_downloads || has_own {
-            variables.remove(std::ffi::OsStr::new("CARGO_HOME"));
-        } else {
+        if !self.own_downloads && !has_own {
+            variables.entry("CARGO_HOME".into()).or_insert(cargo.into());
             self.add_manager(view, cargo, &["registry", "git"]);
         }
         // Mirrors are set here, and cached crates are found by mirror. So are tokens, at times.

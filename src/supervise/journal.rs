@@ -3,6 +3,8 @@
 use super::audit::Audit;
 use crate::outcome::Denial;
 use crate::text::{launcher_line, say};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use std::os::fd::AsFd;
 use std::sync::{Mutex, MutexGuard};
 
 /// A command that is refused in a loop must not grow the launcher or flood the caller.
@@ -19,13 +21,15 @@ pub struct Kept {
     pub denials: Vec<Denial>,
     /// The launcher's own lines, where they are captured instead of printed.
     pub lines: Option<String>,
+    /// Lines that stderr had no room for.
+    waiting: Vec<String>,
 }
 
 impl Journal {
     pub fn new(audit: Option<Audit>, capture: bool) -> Self {
         let kept = Mutex::new(Kept {
-            denials: Vec::new(),
             lines: capture.then(String::new),
+            ..Kept::default()
         });
         Self { audit, kept }
     }
@@ -48,11 +52,23 @@ impl Journal {
         }
     }
 
+    /// Never waits for stderr: the command can fill it, and the clock must go on.
     pub fn say(&self, message: &str) {
-        match &mut self.kept().lines {
+        let kept = &mut *self.kept();
+        match &mut kept.lines {
             Some(lines) => *lines += &(launcher_line(message) + "\n"),
-            None => say(message),
+            None if stderr_has_room() => say(message),
+            None if kept.waiting.len() < MOST_DENIALS => kept.waiting.push(message.into()),
+            None => {}
         }
+    }
+
+    /// Prints the lines that had to wait. Call it when the sandbox is gone.
+    pub fn flush(&self) {
+        self.kept()
+            .waiting
+            .drain(..)
+            .for_each(|message| say(&message));
     }
 
     pub fn kept(&self) -> MutexGuard<'_, Kept> {
@@ -60,4 +76,12 @@ impl Journal {
             .lock()
             .unwrap_or_else(|poisoned| poisoned.into_inner())
     }
+}
+
+fn stderr_has_room() -> bool {
+    let stderr = std::io::stderr();
+    poll(
+        &mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)],
+        PollTimeout::ZERO,
+    ) != Ok(0)
 }

@@ -3,11 +3,10 @@
 use super::clip::Clip;
 use super::stdio::Outputs;
 use crate::confine::streams;
+pub use crate::text::Patient;
 use anyhow::{Context, Result, anyhow};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, Read, Write};
-use std::os::fd::AsFd;
 use std::thread::{Builder, JoinHandle};
 
 #[derive(Default)]
@@ -68,25 +67,4 @@ fn relay(mut pipe: PipeReader, caller: Option<File>, limit: Option<u64>) -> io::
     }
     relayed.dropped = clip.finish()?;
     Ok(relayed)
-}
-
-/// Waits for room even where the caller's descriptor is non-blocking.
-pub struct Patient<F>(pub F);
-
-impl<F: AsFd> Write for Patient<F> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        loop {
-            match nix::unistd::write(&self.0, bytes) {
-                Err(nix::errno::Errno::EAGAIN) => poll(
-                    &mut [PollFd::new(self.0.as_fd(), PollFlags::POLLOUT)],
-                    PollTimeout::NONE,
-                )?,
-                result => return Ok(result?),
-            };
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

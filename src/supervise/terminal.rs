@@ -1,7 +1,7 @@
 //! Stands between the caller's terminal and the sandbox's own, so the command never holds the real one.
 
-use super::output::Patient;
 use crate::sys::terminal;
+use crate::text::Patient;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::poll::PollFlags;
