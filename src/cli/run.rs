@@ -76,7 +76,7 @@ pub fn execute_with(
         let approval = Approval {
             approve: arguments.approve,
             approve_with: arguments.options.approver()?,
-            ..Default::default()
+            unattended: arguments.unattended,
         };
         let run = Run {
             plan: &plan,
@@ -85,7 +85,6 @@ pub fn execute_with(
             approval,
             captures: arguments.json,
             learning,
-            unattended: arguments.unattended,
         };
         run.carry_out(&journal, &mut record)
     };

@@ -40,8 +40,6 @@ pub struct Run<'a> {
     pub approval: Approval,
     pub captures: bool,
     pub learning: bool,
-    /// The run ends when whoever reads stdout has gone.
-    pub unattended: bool,
 }
 
 /// What is known of a run, filled in as it goes so that an error loses none of it.
@@ -61,7 +59,7 @@ impl Run<'_> {
         let signals = Signals::block()?;
         let rules = Rules::new(&plan.profile.commands, plan.lookup())?;
         let is_gated = rules.restrict_programs() || journal.audit.is_some() || self.learning;
-        let reader = self.unattended.then(std::io::stdout);
+        let reader = self.approval.unattended.then(std::io::stdout);
         let mut gate = Gate::new(rules, self.approval, journal.clone(), self.learning);
         let mut stdio = Stdio::inspect(self.captures, plan.limits.output.is_some())?;
         // Only the gate can hold the command back once the sandbox is built.
