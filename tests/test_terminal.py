@@ -92,6 +92,8 @@ def test_typed_lines_and_end_of_file_reach_a_redirected_command(each_box):
     with each_box.terminal(each_box.argv("--", "cat"), stdout=-1) as screen:
         screen.type("one\rtwo\r\x04")
         assert screen.process.communicate()[0] == "one\ntwo\n"
+        os.write(screen.slave, b"end")
+        assert screen.expect("end") == "one\r\ntwo\r\n"
 
 
 def test_keys_are_not_read_unless_stdin_is_the_terminal(each_box):

@@ -17,11 +17,29 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+/// What the command needs that can only be had once the root is built.
+pub struct Surroundings<'a> {
+    pub walls: Option<Walls<'a>>,
+    pub terminal: Option<OwnedFd>,
+}
+
+impl<'a> Surroundings<'a> {
+    pub fn prepare(setup: &'a Setup, supervisor: &ToSupervisor) -> Result<Self> {
+        let terminal = setup.streams.install(supervisor)?;
+        let directory = setup.working_directory();
+        std::env::set_current_dir(directory)
+            .with_context(|| format!("cannot enter {}", directory.display()))?;
+        Ok(Self {
+            walls: Walls::build(setup)?,
+            terminal,
+        })
+    }
+}
+
 pub struct Command<'a> {
     setup: &'a Setup<'a>,
-    walls: Option<Walls<'a>>,
-    filter: Filter,
-    pub terminal: Option<OwnedFd>,
+    /// `None` where init has installed it already.
+    filter: Option<Filter>,
     environment: Vec<CString>,
     /// `tasks` files of version 1 cgroups.
     pub cgroups: Vec<OwnedFd>,
@@ -30,16 +48,14 @@ pub struct Command<'a> {
 }
 
 impl<'a> Command<'a> {
-    /// Does in init, once the root is built, all that need not wait for the command's process.
+    /// Does in init all that need not wait for the root, or for the command's process.
     pub fn prepare(setup: &'a Setup, supervisor: &ToSupervisor) -> Result<Self> {
         let plan = setup.plan;
-        let terminal = setup.streams.install(supervisor)?;
         let mut variables = plan.environment.clone();
         let mut own_folder = Path::new(OWN_FOLDER);
-        let mut home = plan.home.as_path();
         if let Some(stand_ins) = setup.stand_ins {
-            (own_folder, home) = (&stand_ins.run, &stand_ins.home);
-            variables.insert("HOME".into(), home.into());
+            own_folder = &stand_ins.run;
+            variables.insert("HOME".into(), stand_ins.home.clone().into());
             variables.insert("TMPDIR".into(), stand_ins.tmp.clone().into());
         }
         if plan.git_identity.is_some() {
@@ -48,18 +64,20 @@ impl<'a> Command<'a> {
                 own_folder.join("gitconfig").into(),
             );
         }
-        let directory = plan.working_directory(home);
-        std::env::set_current_dir(directory)
-            .with_context(|| format!("cannot enter {}", directory.display()))?;
-        variables.insert("PWD".into(), directory.into());
+        variables.insert("PWD".into(), setup.working_directory().into());
+
+        let needs = Needs::new(setup.enforcement, plan.host_network, setup.gate);
+        let mut filter = Some(Filter::new(needs, &plan.profile.syscalls)?);
+        // Init can live under the same filter, unless that may refuse or hold up its own calls.
+        let suits_init =
+            setup.enforcement.has_namespaces() && plan.profile.syscalls.deny.is_empty();
+        filter
+            .take_if(|_| suits_init)
+            .map(|filter| install(&filter, supervisor))
+            .transpose()?;
         Ok(Self {
             setup,
-            walls: Walls::build(setup)?,
-            filter: Filter::new(
-                Needs::new(setup.enforcement, plan.host_network, setup.gate),
-                &plan.profile.syscalls,
-            )?,
-            terminal,
+            filter,
             environment: variables
                 .into_iter()
                 .map(as_c_string)
@@ -69,10 +87,17 @@ impl<'a> Command<'a> {
         })
     }
 
-    pub fn spawn(&mut self, supervisor: &ToSupervisor) -> Result<Pid> {
-        let gate = self.setup.gate;
+    pub fn spawn(
+        self,
+        mut walls: Option<Walls>,
+        terminal: Option<&OwnedFd>,
+        supervisor: &ToSupervisor,
+    ) -> Result<Pid> {
         let child = || {
-            let report = match self.confine(supervisor).and_then(|()| self.exec()) {
+            let report = match self
+                .confine(walls.take(), terminal, supervisor)
+                .and_then(|()| self.exec())
+            {
                 Ok(None) => return,
                 Ok(Some(errno)) => Report::ExecFailed(errno as i32),
                 Err(error) => Report::of(&error),
@@ -80,20 +105,25 @@ impl<'a> Command<'a> {
             let _ = supervisor.send(&report, &[]);
         };
         // The gate reads the first exec's arguments, which it could not in init's shielded memory.
-        match gate {
+        match self.setup.gate {
             true => process::fork_into(CloneFlags::empty(), None, child),
             false => process::vfork(CloneFlags::empty(), child),
         }
         .context("cannot start the command's process; is the caller at its process limit?")
     }
 
-    fn confine(&mut self, supervisor: &ToSupervisor) -> Result<()> {
+    fn confine(
+        &self,
+        walls: Option<Walls>,
+        terminal: Option<&OwnedFd>,
+        supervisor: &ToSupervisor,
+    ) -> Result<()> {
         for tasks in &self.cgroups {
             write(tasks, b"0").context("cannot join the run's cgroup")?;
         }
         // A group of its own, whose parent is in the session, is one that job control can stop.
         setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot start a process group")?;
-        if let Some(terminal) = &self.terminal {
+        if let Some(terminal) = terminal {
             tcsetpgrp(terminal, Pid::this()).context("cannot take the terminal")?;
         }
         if self.setup.gate {
@@ -101,10 +131,11 @@ impl<'a> Command<'a> {
         }
         nix::sys::stat::umask(self.setup.plan.caller.umask);
         process::close_others_on_exec().context("cannot close inherited descriptors")?;
-        self.walls.take().map(Walls::enforce).transpose()?;
-        if let Some(listener) = self.filter.install()? {
-            supervisor.send(&Report::Listener, &[listener.as_fd()])?;
-        }
+        walls.map(Walls::enforce).transpose()?;
+        self.filter
+            .as_ref()
+            .map(|filter| install(filter, supervisor))
+            .transpose()?;
         self.set_resource_limits()
             .context("cannot set resource limits")?;
         SigSet::empty()
@@ -194,6 +225,12 @@ impl<'a> Command<'a> {
         let Err(errno) = execve(&to_c(file.as_os_str())?, &words, &self.environment);
         Ok(errno)
     }
+}
+
+fn install(filter: &Filter, supervisor: &ToSupervisor) -> Result<()> {
+    filter.install()?.map_or(Ok(()), |listener| {
+        supervisor.send(&Report::Listener, &[listener.as_fd()])
+    })
 }
 
 fn as_c_string((name, value): (OsString, OsString)) -> Result<CString, std::ffi::NulError> {

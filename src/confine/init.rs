@@ -1,26 +1,21 @@
 //! Init: builds the sandbox, starts the command, and reaps. Its end ends everything.
 
+use super::Setup;
+use super::build::{self, Built};
 use super::channel::{Order, Report, ToSupervisor};
-use super::command::Command;
-use super::network::Namespace;
+use super::command::Surroundings;
 use super::streams::InputFile;
-use super::{Setup, identity, root, sources};
 use crate::outcome::Usage;
-use crate::plan::Identity;
-use crate::plan::layout::HOSTNAME;
-use crate::plan::paths::open_place;
-use crate::sys::{mount::Mount, process, socket::MOST_DESCRIPTORS};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use crate::sys::{mount::Mount, process};
+use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::time::TimeValLike;
-use nix::unistd::{Pid, sethostname, setsid};
+use nix::unistd::{Pid, setsid};
 use std::os::fd::{AsFd, AsRawFd};
-
-const ABANDONED: &str = "the launcher ended the run during start-up";
 
 /// `taken` holds the sources, where the supervisor has taken them.
 pub fn run(setup: &Setup, supervisor: &ToSupervisor, taken: Option<&[Mount]>) {
@@ -42,28 +37,20 @@ fn supervise_command(
 ) -> Result<Report> {
     // Out of the caller's session: no access to its terminal, and none of its group's signals.
     setsid().context("cannot start a session")?;
-    let (input_file, mut command) = match setup.stand_ins {
-        None => build_namespaces(setup, supervisor, taken)?,
-        Some(_) => {
-            prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
-            wait_for_id_maps(supervisor)?;
-            let command = Command::prepare(setup, supervisor)?;
-            supervisor.send(&Report::Built, &[])?;
-            (None, command)
-        }
+    let Built {
+        command,
+        surroundings,
+        input_file,
+    } = match setup.stand_ins {
+        None => build::with_namespaces(setup, supervisor, taken)?,
+        Some(_) => build::without_namespaces(setup, supervisor)?,
     };
-    identity::drop_privileges()?;
     prctl::set_dumpable(false).context("cannot shield init's memory")?;
-    let Some((Order::Start { processes_counted }, cgroups)) = supervisor.receive()? else {
-        bail!(ABANDONED);
-    };
-    (command.processes_counted, command.cgroups) = (processes_counted, cgroups);
     let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC)
         .context("cannot watch for children")?;
-    let pid = command.spawn(supervisor)?;
-    // Kept, so that the terminal does not hang up when the command closes it.
-    let terminal = command.terminal.take();
-    drop(command);
+    // The terminal is kept, so that it does not hang up when the command closes it.
+    let Surroundings { walls, terminal } = surroundings;
+    let pid = command.spawn(walls, terminal.as_ref(), supervisor)?;
 
     // A pipe that init kept open would keep its reader or writer waiting.
     let mut keep = vec![supervisor.as_fd().as_raw_fd(), children.as_raw_fd()];
@@ -87,70 +74,6 @@ fn supervise_command(
         usage,
         leftovers,
     })
-}
-
-fn build_namespaces<'a>(
-    setup: &'a Setup,
-    supervisor: &ToSupervisor,
-    taken: Option<&[Mount]>,
-) -> Result<(Option<InputFile>, Command<'a>)> {
-    let plan = setup.plan;
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(128 << 10);
-        let network = (!plan.host_network)
-            .then(|| thread.spawn_scoped(scope, || Namespace::create(&plan.network)));
-        let network = network
-            .transpose()
-            .context("cannot start a thread; is the caller at its process limit?")?;
-
-        wait_for_id_maps(supervisor)?;
-        let own;
-        let mounts = match taken {
-            Some(mounts) => mounts,
-            None => {
-                own = sources::take(setup.layout.sources.iter().chain(&setup.streams.input_file))?;
-                &own
-            }
-        };
-        if setup.enforcement.identity == Identity::Unused {
-            identity::become_unused_user(plan.caller.inner_ids())?;
-        }
-        // After the switch of user, which clears it. If the supervisor is gone already, its channel says so.
-        prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie init to the launcher")?;
-        let input_file = mounts
-            .get(setup.layout.sources.len())
-            .map(InputFile::reopen)
-            .transpose();
-        let input_file =
-            input_file.context("cannot pass the file on stdin read-only; pipe it in instead")?;
-        let root = root::enter(plan, setup.layout, mounts)?;
-        let command = Command::prepare(setup, supervisor)?;
-
-        if let Some(thread) = network {
-            sethostname(HOSTNAME).context("cannot set the host name")?;
-            let sockets = thread
-                .join()
-                .map_err(|_| anyhow!("the network thread failed"))??
-                .enter()?;
-            for batch in sockets.chunks(MOST_DESCRIPTORS) {
-                supervisor.send(
-                    &Report::Sockets,
-                    &batch.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
-                )?;
-            }
-        }
-        let proc = open_place(&root, "proc".as_ref()).context("cannot open the new /proc")?;
-        supervisor.send(&Report::Built, &[proc.as_fd(), root.as_fd()])?;
-        Ok((input_file, command))
-    })
-}
-
-fn wait_for_id_maps(supervisor: &ToSupervisor) -> Result<()> {
-    ensure!(
-        matches!(supervisor.receive()?, Some((Order::Build, _))),
-        ABANDONED
-    );
-    Ok(())
 }
 
 /// Returns the command's wait status.

@@ -1,6 +1,7 @@
 //! Runs inside: builds the sandbox around the command, starts it, and reaps.
 #![forbid(unsafe_code)]
 
+mod build;
 pub mod channel;
 mod command;
 mod identity;
@@ -30,6 +31,15 @@ pub struct Setup<'a> {
     pub streams: &'a streams::Streams,
     /// Without namespaces: the folders that stand in for the private mounts.
     pub stand_ins: Option<&'a StandIns>,
+}
+
+impl Setup<'_> {
+    fn working_directory(&self) -> &std::path::Path {
+        self.plan.working_directory(
+            self.stand_ins
+                .map_or(&self.plan.home, |folders| &folders.home),
+        )
+    }
 }
 
 /// The steps at which a host turns namespaces down.

@@ -1,45 +1,41 @@
-//! The network namespace. Making one is the slowest step, so a thread does it beside the mounts.
+//! The network and IPC namespaces, which are slow to make and so are not part of the fork.
 
 use super::Step;
-use crate::network::Policy;
-use crate::sys::socket;
+use super::channel::{Report, ToSupervisor};
+use crate::plan::Plan;
+use crate::plan::layout::HOSTNAME;
+use crate::sys::socket::{self, MOST_DESCRIPTORS};
 use anyhow::{Context, Result};
-use nix::sched::{CloneFlags, setns, unshare};
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
-pub struct Namespace {
-    handle: OwnedFd,
-    /// Where the supervisor's relay listens.
-    sockets: Vec<OwnedFd>,
-}
-
-impl Namespace {
-    /// Moves the calling thread, and only that, into a new namespace.
-    pub fn create(policy: &Policy) -> Result<Self> {
-        let create = || -> std::io::Result<OwnedFd> {
-            unshare(CloneFlags::CLONE_NEWNET)?;
-            let probe = socket(
-                AddressFamily::Inet,
-                SockType::Datagram,
-                SockFlag::SOCK_CLOEXEC,
-                None,
+/// Moves the calling thread, and only that.
+pub fn isolate(plan: &Plan, supervisor: &ToSupervisor) -> Result<()> {
+    let create = || -> std::io::Result<()> {
+        if plan.host_network {
+            return Ok(unshare(CloneFlags::CLONE_NEWIPC)?);
+        }
+        unshare(CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWNET)?;
+        let any = socket(
+            AddressFamily::Inet,
+            SockType::Datagram,
+            SockFlag::SOCK_CLOEXEC,
+            None,
+        )?;
+        socket::raise_loopback(any.as_fd())
+    };
+    create().map_err(|error| Step::Loopback.failed(error))?;
+    if !plan.host_network {
+        nix::unistd::sethostname(HOSTNAME).context("cannot set the host name")?;
+    }
+    if plan.network.needs_relay() {
+        for batch in crate::network::listen(&plan.network)?.chunks(MOST_DESCRIPTORS) {
+            supervisor.send(
+                &Report::Sockets,
+                &batch.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
             )?;
-            socket::raise_loopback(probe.as_fd())?;
-            socket::namespace_of(probe.as_fd())
-        };
-        let handle = create().map_err(|error| Step::Loopback.failed(error))?;
-        let sockets = if policy.needs_relay() {
-            crate::network::listen(policy)?
-        } else {
-            Vec::new()
-        };
-        Ok(Self { handle, sockets })
+        }
     }
-
-    pub fn enter(self) -> Result<Vec<OwnedFd>> {
-        setns(self.handle, CloneFlags::CLONE_NEWNET)
-            .context("cannot enter the network namespace")?;
-        Ok(self.sockets)
-    }
+    Ok(())
 }

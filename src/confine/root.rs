@@ -1,7 +1,7 @@
 //! Builds the new root from a layout, and moves into it.
 
 use super::Step;
-use super::mount_point::{self, Shape};
+use super::mount_point::{Cursor, Shape};
 use crate::plan::layout::{Guard, Layout, OWN_FOLDER, Part};
 use crate::plan::paths::{open_place, through_proc};
 use crate::plan::{Origin, Plan};
@@ -14,7 +14,7 @@ use nix::mount::{MntFlags, umount2};
 use nix::sys::stat::{Mode, mkdirat, umask};
 use nix::unistd::{fchdir, pivot_root};
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -22,9 +22,9 @@ struct Builder<'a> {
     plan: &'a Plan,
     layout: &'a Layout,
     sources: &'a [Mount],
-    /// One tmpfs holds the root's skeleton and the scratch folders, so one size bounds them all.
-    root: Mount,
-    /// The launcher's own folder in it.
+    root: &'a Mount,
+    cursor: Cursor<'a>,
+    /// The launcher's own folder in the root.
     own: OwnedFd,
     made: usize,
 }
@@ -32,19 +32,30 @@ struct Builder<'a> {
 /// Returns the root's mount, whose free space is the scratch space's.
 pub fn enter(plan: &Plan, layout: &Layout, sources: &[Mount]) -> Result<Mount> {
     umask(Mode::empty());
-    let mut builder = Builder::new(plan, layout, sources)?;
+    let root = new_root(plan, layout).map_err(|error| Step::Mount.failed(error))?;
+    let own = relative(OWN_FOLDER.as_ref());
+    let own =
+        mkdirat(&root, own, Mode::from_bits_truncate(0o755)).and_then(|()| open_place(&root, own));
+    let own = own.context("cannot fill the new root")?;
+    let cursor = Cursor::new(root.as_fd());
+    let mut builder = Builder {
+        plan,
+        layout,
+        sources,
+        root: &root,
+        cursor,
+        own,
+        made: 0,
+    };
     for (at, part) in &layout.parts {
         builder
             .add(at, part)
             .with_context(|| format!("cannot set up {} inside", at.display()))?;
     }
     builder.add_guards()?;
-    builder
-        .root
-        .seal()
-        .context("cannot make the new root read-only")?;
+    root.seal().context("cannot make the new root read-only")?;
     // This stacks the old root on the new one, from where it is detached.
-    fchdir(&builder.root)
+    fchdir(&root)
         .and_then(|()| pivot_root(".", "."))
         .and_then(|()| umount2(".", MntFlags::MNT_DETACH))
         .map_err(|errno| {
@@ -52,44 +63,34 @@ pub fn enter(plan: &Plan, layout: &Layout, sources: &[Mount]) -> Result<Mount> {
                 .failed(errno)
                 .context("cannot move into the new root")
         })?;
-    Ok(builder.root)
+    drop(builder);
+    Ok(root)
+}
+
+/// One tmpfs holds the root's skeleton and the scratch folders, so one size bounds them all.
+fn new_root(plan: &Plan, layout: &Layout) -> io::Result<Mount> {
+    // Zero is tmpfs's word for no limit. Empty files take memory too, so their number is bound.
+    let bytes = plan.limits.scratch.map_or(0, |limit| limit.0);
+    let files = plan
+        .limits
+        .scratch
+        .map_or(0, |_| bytes / 4096 + 8 * layout.parts.len() as u64);
+    let options = [
+        (c"mode", "755"),
+        (c"size", &bytes.to_string()),
+        (c"nr_inodes", &files.to_string()),
+    ];
+    let root = Mount::new(c"tmpfs", &options, layout.writable)?;
+    // In a namespace of a new user, the host's shared mounts are slaves: nothing propagates back.
+    root.attach(open_place(AT_FDCWD, Path::new("/"))?)?;
+    Ok(root)
 }
 
 fn relative(path: &Path) -> &Path {
     path.strip_prefix("/").unwrap_or(path)
 }
 
-impl<'a> Builder<'a> {
-    fn new(plan: &'a Plan, layout: &'a Layout, sources: &'a [Mount]) -> Result<Self> {
-        let refused = |error| Step::Mount.failed(error);
-        // Zero is tmpfs's word for no limit. Empty files take memory too, so their number is bound.
-        let bytes = plan.limits.scratch.map_or(0, |limit| limit.0);
-        let files = if bytes == 0 {
-            0
-        } else {
-            bytes / 4096 + 8 * layout.parts.len() as u64
-        };
-        let options = [
-            (c"mode", "755"),
-            (c"size", &bytes.to_string()),
-            (c"nr_inodes", &files.to_string()),
-        ];
-        let root = Mount::new(c"tmpfs", &options, layout.writable).map_err(refused)?;
-        // In a namespace of a new user, the host's shared mounts are slaves: nothing propagates back.
-        root.attach(open_place(AT_FDCWD, Path::new("/")).context("cannot open /")?)
-            .map_err(refused)?;
-        let own = mount_point::make(root.as_fd(), relative(OWN_FOLDER.as_ref()), Shape::Folder)
-            .context("cannot fill the new root")?;
-        Ok(Self {
-            plan,
-            layout,
-            sources,
-            root,
-            own,
-            made: 0,
-        })
-    }
-
+impl Builder<'_> {
     fn add(&mut self, at: &Path, part: &Part) -> Result<()> {
         const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC;
         match part {
@@ -99,7 +100,7 @@ impl<'a> Builder<'a> {
                 } else {
                     Shape::File
                 };
-                self.sources[*index].attach(self.place(at, shape)?)?;
+                self.put(at, shape, Some(&self.sources[*index]))?;
             }
             Part::Draft { workspace, draft } => {
                 self.add_draft(at, &self.sources[*workspace], &self.sources[*draft])?
@@ -110,18 +111,25 @@ impl<'a> Builder<'a> {
                     *name,
                     Mode::from_bits_truncate(if *name == "home" { 0o700 } else { 0o1777 }),
                 )?;
-                Mount::copy_of(open_place(&self.own, name.as_ref())?)?
-                    .attach(self.place(at, Shape::Folder)?)?;
+                let folder = Mount::copy_of(open_place(&self.own, name.as_ref())?)?;
+                self.put(at, Shape::Folder, Some(&folder))?;
             }
-            Part::File(content) => match self.place(at, Shape::File) {
-                // The host has no such file, and the C library's defaults are the same as ours.
-                Err(Errno::ENOENT) => {}
-                place => self.own_file(content, 0o644)?.attach(place?)?,
-            },
-            Part::Link(target) => drop(self.place(at, Shape::Link(target))?),
+            Part::File(content) => {
+                let file = self.own_file(content, 0o644)?;
+                match self.put(at, Shape::File, Some(&file)) {
+                    // The host has no such file, and the C library's defaults are the same as ours.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    result => result?,
+                }
+            }
+            Part::Link(target) => self.put(at, Shape::Link(target), None)?,
             Part::Terminals => {
                 let options = [(c"mode", "620"), (c"ptmxmode", "666"), (c"max", "256")];
-                Mount::new(c"devpts", &options, INERT)?.attach(self.place(at, Shape::Folder)?)?;
+                self.put(
+                    at,
+                    Shape::Folder,
+                    Some(&Mount::new(c"devpts", &options, INERT)?),
+                )?;
             }
             Part::Proc => {
                 // Init is not traceable, so this hides it, and the launcher's arguments with it.
@@ -130,27 +138,29 @@ impl<'a> Builder<'a> {
                     &[(c"hidepid", "ptraceable")],
                     INERT | MOUNT_ATTR_NODEV | MOUNT_ATTR_RDONLY,
                 );
-                proc.map_err(|error| Step::Proc.failed(error))?
-                    .attach(self.place(at, Shape::Folder)?)?;
+                self.put(
+                    at,
+                    Shape::Folder,
+                    Some(&proc.map_err(|error| Step::Proc.failed(error))?),
+                )?;
             }
         }
         Ok(())
     }
 
-    /// Nothing is ever created in a folder of the host's.
-    fn place(&self, at: &Path, shape: Shape) -> nix::Result<OwnedFd> {
-        match at
-            .parent()
-            .and_then(|parent| self.plan.view.covering(parent))
-        {
-            Some(_) => mount_point::existing(self.root.as_fd(), relative(at), shape),
-            None => mount_point::make(self.root.as_fd(), relative(at), shape),
-        }
+    /// Nothing is ever created in a granted folder.
+    fn put(&mut self, at: &Path, shape: Shape, mount: Option<&Mount>) -> io::Result<()> {
+        let may_create = |path: &Path| {
+            path.parent()
+                .is_some_and(|parent| self.plan.view.covering(parent).is_none())
+        };
+        let (folder, name) = self.cursor.place(at, shape, may_create)?;
+        mount.map_or(Ok(()), |mount| mount.attach_in(folder, name))
     }
 
     /// The layers must be mounted somewhere, so they go beneath the overlay, where nothing reaches them.
-    fn add_draft(&self, at: &Path, workspace: &Mount, draft: &Mount) -> Result<()> {
-        draft.attach(self.place(at, Shape::Folder)?)?;
+    fn add_draft(&mut self, at: &Path, workspace: &Mount, draft: &Mount) -> Result<()> {
+        self.put(at, Shape::Folder, Some(draft))?;
         workspace.attach(draft)?;
         let upper = open_place(draft, crate::draft::UPPER.as_ref())?;
         let work = open_place(draft, crate::draft::WORK.as_ref())?;
@@ -181,7 +191,7 @@ impl<'a> Builder<'a> {
             covers.extend(cover.map(|cover| (at, cover)));
         }
         for (at, cover) in covers {
-            let place = open_place(&self.root, relative(at)).map_err(Into::into);
+            let place = open_place(self.root, relative(at)).map_err(Into::into);
             place
                 .and_then(|place| cover.attach(place))
                 .with_context(|| format!("cannot guard {}", at.display()))?;
@@ -196,7 +206,7 @@ impl<'a> Builder<'a> {
                 .view
                 .covering(at)
                 .is_some_and(|grant| grant.origin == Origin::Workspace);
-        let place = match open_place(&self.root, relative(at)) {
+        let place = match open_place(self.root, relative(at)) {
             // An earlier run of the draft has removed it, or the new /proc has no such entry.
             Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP)
                 if in_draft || at.starts_with("/proc") =>

@@ -2,11 +2,10 @@
 
 use super::Step;
 use crate::plan::layout::{Mapping, Source};
-use crate::plan::paths::open_place;
 use crate::plan::{Ids, UNUSED_HOST_ID};
 use crate::sys::{mount::Mount, process};
-use anyhow::{Context, Result, ensure};
-use nix::fcntl::AT_FDCWD;
+use anyhow::{Context, Result};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sched::CloneFlags;
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -15,12 +14,13 @@ use std::os::fd::AsFd;
 /// root may map ids on the copies.
 pub fn take<'a>(sources: impl Iterator<Item = &'a Source>) -> Result<Vec<Mount>> {
     let take_one = |source: &Source| -> Result<Mount> {
-        let place = File::from(open_place(AT_FDCWD, &source.path)?);
         // The plan resolved every link, so one here was put there since.
-        ensure!(
-            !place.metadata()?.is_symlink(),
-            "it became a symbolic link during start-up"
-        );
+        let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC);
+        let place = openat2(
+            AT_FDCWD,
+            &source.path,
+            how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS),
+        )?;
         let mount = Mount::copy_of(place).map_err(|error| Step::Mount.failed(error))?;
         mount
             .restrict(source.attributes)

@@ -29,7 +29,7 @@ pub enum Stream {
 pub struct Streams {
     pub standard: [Stream; 3],
     /// The first settings and size of the pseudo-terminal, if there is one.
-    pub terminal: Option<(Termios, Winsize)>,
+    pub terminal: Option<(libc::termios, Winsize)>,
     /// A file given as stdin, to be opened again through a read-only mount.
     pub input_file: Option<Source>,
 }
@@ -71,7 +71,7 @@ impl Streams {
         let terminal = self
             .terminal
             .as_ref()
-            .map(|(settings, size)| open_terminal(settings, size, supervisor));
+            .map(|(settings, size)| open_terminal(&Termios::from(*settings), size, supervisor));
         let terminal = terminal
             .transpose()
             .context("cannot open a pseudo-terminal")?;

@@ -37,7 +37,8 @@ pub struct Caller {
     pub name: String,
     /// `$HOME`, or failing that the account's home.
     pub home: Option<PathBuf>,
-    account_home: Option<PathBuf>,
+    /// The real paths of both.
+    real_homes: Vec<PathBuf>,
 }
 
 impl Caller {
@@ -60,6 +61,8 @@ impl Caller {
         let home = std::env::var_os("HOME")
             .map(PathBuf::from)
             .filter(|home| home.is_absolute());
+        let mut homes: Vec<_> = home.into_iter().chain(account_home).collect();
+        homes.dedup();
         let callers_mask = umask(Mode::empty());
         umask(callers_mask - Mode::S_IRWXU);
         Self {
@@ -70,8 +73,11 @@ impl Caller {
                 .filter(|_| ![0, NOBODY].contains(&ids.uid))
                 .unwrap_or("agent")
                 .into(),
-            home: home.or_else(|| account_home.clone()),
-            account_home,
+            real_homes: homes
+                .iter()
+                .filter_map(|home| Some(super::paths::resolve(home).ok()?.real))
+                .collect(),
+            home: homes.into_iter().next(),
         }
     }
 
@@ -90,10 +96,6 @@ impl Caller {
 
     /// Whether the real path `folder` is `/`, the home directory or a parent of it.
     pub fn lives_in(&self, folder: &Path) -> bool {
-        let mut homes = self.home.iter().chain(&self.account_home);
-        folder == Path::new("/")
-            || homes.any(|home| {
-                super::paths::resolve(home).is_ok_and(|home| home.real.starts_with(folder))
-            })
+        folder == Path::new("/") || self.real_homes.iter().any(|home| home.starts_with(folder))
     }
 }

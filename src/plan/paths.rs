@@ -73,6 +73,9 @@ fn walk(real: &mut PathBuf, path: &Path, links: &mut Vec<Link>) -> io::Result<()
             Component::CurDir => {}
             _ => real.push(part),
         }
+        if !matches!(part, Component::Normal(_)) {
+            continue;
+        }
         match real.read_link() {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
             Err(error) => return Err(error),

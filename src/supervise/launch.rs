@@ -1,17 +1,18 @@
 //! Forks init, and sees the sandbox built, in the strongest way that this host allows.
 
+use super::init::Init;
 use super::limits::cgroup::{Controller, Groups};
 use super::refusal;
 use super::stdio::{Outputs, Stdio};
-use crate::confine::channel::{self, Order, Report, ToInit};
+use crate::confine::channel::{self, Order};
 use crate::confine::{self, Refusal, Setup, Step, sources};
 use crate::job::Job;
 use crate::plan::layout::Layout;
 use crate::plan::{Enforcement, Identity, Ids, Isolation, Plan, UNUSED_HOST_ID};
 use crate::scratch::StandIns;
 use crate::sys::{process, seccomp::landlock_abi};
-use crate::tree::{self, Tree};
-use anyhow::{Context, Result, anyhow, bail};
+use crate::tree::Tree;
+use anyhow::{Context, Result, anyhow};
 use nix::sched::CloneFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
@@ -19,10 +20,10 @@ use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::PathBuf;
 
+/// Init adds the network and IPC namespaces itself.
 const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
     .union(CloneFlags::CLONE_NEWNS)
     .union(CloneFlags::CLONE_NEWPID)
-    .union(CloneFlags::CLONE_NEWIPC)
     .union(CloneFlags::CLONE_NEWUTS)
     .union(CloneFlags::CLONE_NEWCGROUP);
 
@@ -53,16 +54,8 @@ pub struct Sandbox {
 pub struct Ends {
     pub outputs: Outputs,
     pub terminal: Option<OwnedFd>,
+    pub listener: Option<OwnedFd>,
     pub sockets: Vec<OwnedFd>,
-}
-
-pub struct Init {
-    pub pid: Pid,
-    pub channel: ToInit,
-    pub stand_ins: Option<StandIns>,
-    /// Set once init has said that every other process is dead.
-    pub has_finished: Cell<bool>,
-    must_be_reaped: bool,
 }
 
 impl Launch<'_> {
@@ -170,13 +163,12 @@ impl Launch<'_> {
             }
         })?;
         drop(inside);
-        let must_be_reaped = stand_ins.is_some() || groups.unified.is_some();
-        let init = Init {
+        let mut init = Init {
             pid,
             channel,
             stand_ins,
             has_finished: Cell::new(false),
-            must_be_reaped,
+            must_be_reaped: true,
         };
 
         if enforcement.has_namespaces() {
@@ -195,6 +187,9 @@ impl Launch<'_> {
         };
         init.channel
             .send(&start, &tasks.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+
+        init.must_be_reaped =
+            init.stand_ins.is_some() || groups.unified.is_some() || !host_reaps_orphans();
 
         let mut ends = Ends {
             outputs,
@@ -223,6 +218,12 @@ impl Launch<'_> {
     }
 }
 
+/// The machine's own pid 1 does. A container's often does not.
+fn host_reaps_orphans() -> bool {
+    const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+    crate::owner::pid_namespace().is_ok_and(|inode| inode == FIRST_PID_NAMESPACE)
+}
+
 fn write_id_maps(init: Pid, plan: &Plan, identity: Identity) -> std::io::Result<()> {
     let write = |file: &str, text: &str| std::fs::write(format!("/proc/{init}/{file}"), text);
     let (inner, mut outer) = (plan.caller.inner_ids(), plan.caller.ids);
@@ -236,64 +237,6 @@ fn write_id_maps(init: Pid, plan: &Plan, identity: Identity) -> std::io::Result<
     }
     write("uid_map", &format!("{} {} 1", inner.uid, outer.uid))?;
     write("gid_map", &format!("{} {} 1", inner.gid, outer.gid))
-}
-
-impl Init {
-    /// For a sandbox with no job, whose command's process confines itself and exits.
-    pub fn wait_until_ended(&self) -> Result<()> {
-        loop {
-            match self.channel.receive()? {
-                Some((Report::Listener, _)) => {}
-                Some((Report::Ended { .. }, _)) => break,
-                Some((Report::Failed(message), _)) => bail!(message),
-                _ => bail!("the sandbox's first process was killed during start-up"),
-            }
-        }
-        self.has_finished.set(true);
-        Ok(())
-    }
-
-    fn wait_until_built(&self, ends: &mut Ends) -> Result<Vec<OwnedFd>> {
-        loop {
-            match self.channel.receive()? {
-                Some((Report::Built, handles)) => return Ok(handles),
-                Some((Report::Sockets, sockets)) => ends.sockets.extend(sockets),
-                Some((Report::Terminal, mut master)) => ends.terminal = master.pop(),
-                Some((Report::Refused(refusal), _)) => return Err(refusal.into()),
-                Some((Report::Failed(message), _)) => bail!(message),
-                _ => bail!("the sandbox's first process was killed during start-up"),
-            }
-        }
-    }
-}
-
-impl Drop for Init {
-    fn drop(&mut self) {
-        /// The kernel's fixed inode number for the machine's own pid namespace.
-        const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
-        // Tearing namespaces down takes a while, and the machine's pid 1 will reap init. A
-        // container's pid 1 often reaps nothing.
-        if self.has_finished.get()
-            && !self.must_be_reaped
-            && crate::owner::pid_namespace().is_ok_and(|own| own == FIRST_PID_NAMESPACE)
-        {
-            return;
-        }
-        let _ = nix::sys::socket::shutdown(
-            self.channel.as_fd().as_raw_fd(),
-            nix::sys::socket::Shutdown::Both,
-        );
-        if self.stand_ins.is_none() || !self.has_finished.get() {
-            let _ = nix::sys::signal::kill(self.pid, nix::sys::signal::SIGKILL);
-        }
-        // Any child: init cannot end before the gate's tracees are collected.
-        while process::wait_any(0).is_ok_and(|ended| ended.is_none_or(|(pid, _)| pid != self.pid)) {
-        }
-        if let Some(stand_ins) = self.stand_ins.as_ref().filter(|_| !self.has_finished.get()) {
-            tree::end_descendants();
-            stand_ins.remove();
-        }
-    }
 }
 
 impl Sandbox {

@@ -5,6 +5,7 @@ mod broker;
 mod clip;
 mod control;
 pub mod gate;
+mod init;
 pub mod journal;
 mod launch;
 pub mod limits;
@@ -97,7 +98,7 @@ impl Run<'_> {
         let ended = Session::new(
             plan, self.job, &sandbox, journal, &mut gate, control, reader,
         )
-        .run();
+        .run(ends.listener);
         record.programs = gate.programs_used();
         // First, since the sandbox cannot end while the gate traces one of its processes.
         drop(gate);

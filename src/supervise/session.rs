@@ -19,7 +19,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use std::io::Stdout;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 /// Between TERM and KILL.
@@ -81,7 +81,9 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub fn run(mut self) -> Result<(Ending, Usage)> {
+    /// The seccomp listener comes here or later, as init or the command installs the filter.
+    pub fn run(mut self, listener: Option<OwnedFd>) -> Result<(Ending, Usage)> {
+        self.listener = listener.map(Listener::new);
         loop {
             while let Some(signal) = self.control.deferred.pop() {
                 self.on_signal(signal)?;

@@ -7,8 +7,7 @@ use nix::errno::Errno;
 use nix::poll::PollFlags;
 use nix::pty::Winsize;
 use nix::sys::termios::{
-    LocalFlags, OutputFlags, SetArg, SpecialCharacterIndices as Key, Termios, cfmakeraw, tcgetattr,
-    tcsetattr,
+    LocalFlags, SetArg, SpecialCharacterIndices as Key, Termios, cfmakeraw, tcgetattr, tcsetattr,
 };
 use nix::unistd::{getpgrp, read, tcgetpgrp, write};
 use std::fs::{File, Metadata};
@@ -62,13 +61,14 @@ impl Terminal {
                 .is_ok_and(|screen| screen.rdev() == stream.rdev())
     }
 
-    pub fn inner_settings(&self) -> Result<(Termios, Winsize)> {
-        let mut settings =
-            tcgetattr(&self.screen).context("cannot read the terminal's settings")?;
+    pub fn inner_settings(&self) -> Result<(libc::termios, Winsize)> {
+        let mut settings: libc::termios = tcgetattr(&self.screen)
+            .context("cannot read the terminal's settings")?
+            .into();
         if !self.is_interactive {
             // The caller's terminal goes on echoing and translating, which must not happen twice.
-            settings.local_flags.remove(LocalFlags::ECHO);
-            settings.output_flags.remove(OutputFlags::OPOST);
+            settings.c_lflag &= !libc::ECHO;
+            settings.c_oflag &= !libc::OPOST;
         }
         Ok((
             settings,

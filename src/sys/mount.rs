@@ -1,7 +1,7 @@
 //! The descriptor-based mount calls, which `nix` lacks.
 
 use super::{check, new_fd};
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::null;
@@ -114,11 +114,26 @@ impl Mount {
     }
 
     pub fn attach(&self, place: impl AsFd) -> io::Result<()> {
+        self.attach_in(place, OsStr::new(""))
+    }
+
+    /// On the entry `name` of a folder. If that is a link, on the link itself.
+    pub fn attach_in(&self, place: impl AsFd, name: &OsStr) -> io::Result<()> {
+        let name = CString::new(name.as_encoded_bytes())?;
         let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
         let (mount, place, empty) = (self.0.as_raw_fd(), place.as_fd().as_raw_fd(), c"".as_ptr());
         // SAFETY: both paths are C strings.
-        check(unsafe { libc::syscall(libc::SYS_move_mount, mount, empty, place, empty, flags) })
-            .map(drop)
+        check(unsafe {
+            libc::syscall(
+                libc::SYS_move_mount,
+                mount,
+                empty,
+                place,
+                name.as_ptr(),
+                flags,
+            )
+        })
+        .map(drop)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Passing descriptors, and bringing up a new network namespace.
 
-use super::{check, new_fd};
+use super::check;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -39,10 +39,4 @@ pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
     request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
     // SAFETY: `request` is the struct that this request reads.
     check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
-}
-
-/// The network namespace that `socket` was made in.
-pub fn namespace_of(socket: BorrowedFd) -> io::Result<OwnedFd> {
-    // SAFETY: the request takes no argument and returns a new descriptor.
-    unsafe { new_fd(libc::ioctl(socket.as_raw_fd(), libc::SIOCGSKNS as _)) }
 }
