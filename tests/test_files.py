@@ -50,7 +50,8 @@ def test_a_read_only_file_cannot_be_changed(each_box, change):
     assert state_of(target) != before
 
 
-@pytest.mark.parametrize("change", [name for name in CHANGES if name != "hard link"])
+# Without namespaces, a read-only open that truncates is refused everywhere.
+@pytest.mark.parametrize("change", sorted(CHANGES.keys() - {"hard link", "truncate on open"}))
 def test_a_writable_file_can_be_changed(each_box, change):
     target = each_box.write("file", "content")
     before = state_of(target)

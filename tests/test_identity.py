@@ -64,9 +64,13 @@ def test_a_workspace_of_another_user_works_or_says_why_not(each_box):
         "os.fchmod(os.open('f', os.O_CREAT), 0o2755)",
         "open('f', 'w'); os.chmod('f', 0o4755, dir_fd=os.open('.', 0))",
         "os.open('f', os.O_CREAT | os.O_WRONLY, 0o4755)",
-        "os.mknod('f', 0o104755)",
-        "t = os.open('.', os.O_TMPFILE | os.O_WRONLY, 0o4755); "
-        "os.link(f'/proc/self/fd/{t}', 'f', src_dir_fd=t, follow_symlinks=True)",
+        # A container's file system may lack what these two controls need.
+        pytest.param("os.mknod('f', 0o104755)", marks=pytest.mark.unfiltered_host),
+        pytest.param(
+            "t = os.open('.', os.O_TMPFILE | os.O_WRONLY, 0o4755); "
+            "os.link(f'/proc/self/fd/{t}', 'f', src_dir_fd=t, follow_symlinks=True)",
+            marks=pytest.mark.unfiltered_host,
+        ),
         "open('f', 'w'); libc.syscall(452, -100, b'f', 0o4755, 0) == 0 or os.chmod('f', 0o4755)",
         "libc.syscall(437, -100, b'f', struct.pack('3Q', os.O_CREAT, 0o4755, 0), 24)",
     ],

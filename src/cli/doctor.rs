@@ -3,9 +3,10 @@
 use super::arguments::Options;
 use super::explain::{self, Page};
 use crate::outcome::Ending;
-use crate::plan::{Identity, Isolation, Plan};
+use crate::plan::{Isolation, Plan};
 use crate::supervise::{probe, refusal};
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use std::ffi::OsString;
 use std::process::{Command, Stdio};
 
@@ -21,7 +22,19 @@ pub fn run(options: &Options, words: &[OsString]) -> Result<u8> {
             system.machine().display()
         ),
     );
-    host(&mut page)?;
+    enforcers(&mut page)?;
+    let gate = try_gate();
+    match &gate {
+        Ok(()) => page.row("command rules", "yes"),
+        Err(error) => {
+            page.row("command rules", format!("no: {error:#}"));
+            let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+            if scope.is_ok_and(|scope| scope.trim() > "1") {
+                page.row("  cause", "Yama forbids tracing even one's own children");
+                page.row("  fix", "set the sysctl kernel.yama.ptrace_scope to 1");
+            }
+        }
+    }
 
     page.section(&format!(
         "Profile {}",
@@ -29,7 +42,13 @@ pub fn run(options: &Options, words: &[OsString]) -> Result<u8> {
     ));
     let chosen = options.plan(false).and_then(|plan| {
         let probe = probe(&plan, options.isolation())?;
-        launch(words)?;
+        let result = launch(Command::new(std::env::current_exe()?).args(words))?;
+        // A refusal by the rules also shows that they work.
+        let is_by_rule =
+            result["status"] == "needs_approval" || result["status"] == "denied" && gate.is_ok();
+        if !is_by_rule {
+            has_run(&result)?;
+        }
         Ok((plan, probe))
     });
     match &chosen {
@@ -50,7 +69,7 @@ pub fn run(options: &Options, words: &[OsString]) -> Result<u8> {
 }
 
 /// Tries each enforcer with a plan that asks for nothing, so that only the host can be at fault.
-fn host(page: &mut Page) -> Result<()> {
+fn enforcers(page: &mut Page) -> Result<()> {
     let mut profile = crate::profile::load("strict".as_ref())?.profile;
     profile.filesystem.workspace = None;
     let plan = Plan::new(crate::plan::Request {
@@ -61,10 +80,11 @@ fn host(page: &mut Page) -> Result<()> {
     match probe(&plan, Some(Isolation::Namespaces)) {
         Ok(probe) => {
             page.row("namespaces", "yes");
-            if probe.enforcement.identity == Identity::PowerlessRoot {
+            if let Some(refused) = probe.passed_over {
+                let cause = refusal::why_root_stays(refused);
                 page.row(
                     "root caller",
-                    "stays uid 0 with no capability: an unused uid takes CAP_SYS_ADMIN on the host",
+                    format!("stays uid 0 with no capability, because {cause}"),
                 );
             }
         }
@@ -88,22 +108,28 @@ fn host(page: &mut Page) -> Result<()> {
     Ok(())
 }
 
-/// Starts a real program with the same options. A refusal by the rules also shows that they work.
-fn launch(words: &[OsString]) -> Result<()> {
+/// `strict` allows `echo`, but only once the gate has traced it. At `/` the workspace is empty.
+fn try_gate() -> Result<()> {
     let mut launcher = Command::new(std::env::current_exe()?);
+    has_run(&launch(launcher.args(["-p", "strict"]).current_dir("/"))?)
+}
+
+/// Starts a real program, and returns the result object.
+fn launch(launcher: &mut Command) -> Result<Value> {
     let run = launcher
-        .args(words)
         .args(["--json", "--", "echo"])
         .stdin(Stdio::null())
         .output()
         .context("cannot start the launcher")?;
-    let result: serde_json::Value =
-        serde_json::from_slice(&run.stdout).context("the launcher gave no result")?;
-    let is_refused = result["status"] == "denied" || result["status"] == "needs_approval";
+    serde_json::from_slice(&run.stdout).context("the launcher gave no result")
+}
+
+fn has_run(result: &Value) -> Result<()> {
+    let last_line = result["stderr"].as_str().and_then(|all| all.lines().last());
     ensure!(
-        run.status.success() || is_refused,
+        result["exit_code"] == 0,
         "`echo` did not run: {}",
-        result["stderr"].as_str().unwrap_or_default().trim()
+        last_line.unwrap_or_default()
     );
     Ok(())
 }

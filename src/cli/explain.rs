@@ -65,10 +65,16 @@ pub fn isolation(page: &mut Page, probe: &Probe) {
         },
     );
     if let Some(refusal) = probe.passed_over {
-        page.row(
-            "because",
-            format!("{refusal}: {}", refusal::diagnose(refusal).cause),
-        );
+        match probe.enforcement.has_namespaces() {
+            true => page.row(
+                "root caller",
+                format!("stays uid 0, because {}", refusal::why_root_stays(refusal)),
+            ),
+            false => page.row(
+                "because",
+                format!("{refusal}: {}", refusal::diagnose(refusal).cause),
+            ),
+        }
     }
 }
 

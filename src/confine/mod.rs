@@ -64,7 +64,10 @@ impl Step {
     /// Turns the errors that mean "not on this host" into a `Refusal`.
     pub fn failed(self, error: impl Into<io::Error>) -> anyhow::Error {
         let error = error.into();
-        let unsupported = matches!(self, Self::Create | Self::MapIds | Self::IdMappedMount);
+        let unsupported = matches!(
+            self,
+            Self::Create | Self::MapIds | Self::Loopback | Self::IdMappedMount
+        );
         match error.raw_os_error() {
             Some(errno @ (libc::EPERM | libc::EACCES | libc::ENOSYS)) => {
                 Refusal { step: self, errno }.into()

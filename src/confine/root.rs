@@ -58,11 +58,15 @@ pub fn enter(plan: &Plan, layout: &Layout, sources: &[Mount]) -> Result<Mount> {
     fchdir(&root)
         .and_then(|()| pivot_root(".", "."))
         .and_then(|()| umount2(".", MntFlags::MNT_DETACH))
-        .map_err(|errno| {
-            Step::Mount
-                .failed(errno)
-                .context("cannot move into the new root")
-        })?;
+        .map_err(|errno| match errno {
+            // The kernel's answer where the old root is the initramfs.
+            Errno::EINVAL => anyhow::Error::new(super::Refusal {
+                step: Step::Mount,
+                errno: libc::EINVAL,
+            }),
+            _ => Step::Mount.failed(errno),
+        })
+        .context("cannot move into the new root")?;
     drop(builder);
     Ok(root)
 }

@@ -10,6 +10,7 @@ pub mod journal;
 mod launch;
 pub mod limits;
 pub mod output;
+mod peek;
 pub mod refusal;
 mod session;
 mod stdio;

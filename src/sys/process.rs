@@ -39,6 +39,13 @@ pub fn fork_into(
     Ok(Pid::from_raw(pid as i32))
 }
 
+/// Whether `fork_into` can take a cgroup: a container's filter may refuse the call.
+pub fn has_clone3() -> bool {
+    // SAFETY: the kernel rejects a size of zero before it reads anything.
+    let result = check(unsafe { libc::syscall(libc::SYS_clone3, 0usize, 0usize) });
+    result.is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
+}
+
 /// Runs `child` in a process that borrows our memory, and returns once it has exec'd or exited.
 ///
 /// The caller has one thread, so nothing else touches that memory meanwhile.

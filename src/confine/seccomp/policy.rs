@@ -256,19 +256,21 @@ impl Table {
         }
         if !needs.landlock_holds_truncation {
             self.set(calls![truncate], Action::Notify);
-            self.set(calls![openat2], UNKNOWN);
-            for (open, flags) in OPENS {
-                for access in [libc::O_RDONLY, libc::O_ACCMODE] {
-                    self.when(
-                        open,
-                        &[masked(
-                            flags,
-                            libc::O_ACCMODE | libc::O_TRUNC,
-                            access | libc::O_TRUNC,
-                        )],
-                        REFUSE,
-                    );
-                }
+        }
+        // Landlock takes these opens for reading, and FUSE has emptied the file before Landlock
+        // judges the truncation.
+        self.set(calls![openat2], UNKNOWN);
+        for (open, flags) in OPENS {
+            for access in [libc::O_RDONLY, libc::O_ACCMODE] {
+                self.when(
+                    open,
+                    &[masked(
+                        flags,
+                        libc::O_ACCMODE | libc::O_TRUNC,
+                        access | libc::O_TRUNC,
+                    )],
+                    REFUSE,
+                );
             }
         }
     }

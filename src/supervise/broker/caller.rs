@@ -1,10 +1,10 @@
 //! Reads what a waiting thread's arguments point to.
 
+use crate::supervise::peek;
 use crate::sys::notify::{Call, Listener};
 use nix::errno::Errno;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use std::ffi::{CString, OsString};
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
@@ -22,15 +22,7 @@ impl Caller<'_> {
     /// Fewer bytes where the memory ends.
     fn read_up_to(&self, argument: usize, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        let remote = RemoteIoVec {
-            base: self.call.args[argument] as usize,
-            len: length,
-        };
-        let read = process_vm_readv(
-            self.call.thread,
-            &mut [IoSliceMut::new(&mut bytes)],
-            &[remote],
-        )?;
+        let read = peek::read(self.call.thread, self.call.args[argument], &mut bytes)?;
         bytes.truncate(read);
         Ok(bytes)
     }

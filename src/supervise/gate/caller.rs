@@ -1,13 +1,13 @@
 //! Looks into a process of the sandbox: what it asks to exec, and what the kernel then loaded.
 
 use crate::rules::{Files, Program, Stamp};
+use crate::supervise::peek;
 use crate::sys::notify::Call;
 use crate::sys::trace::is_main_thread;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::{errno::Errno, unistd::Pid};
 use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::{OsStr, OsString};
-use std::io::{self, IoSliceMut, Read};
+use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -150,9 +150,7 @@ impl Memory {
             Entry::Occupied(block) => block.into_mut(),
             Entry::Vacant(slot) => {
                 let mut block = vec![0; BLOCK as usize];
-                let (base, len) = (start as usize, block.len());
-                let local = &mut [IoSliceMut::new(&mut block)];
-                process_vm_readv(self.thread, local, &[RemoteIoVec { base, len }])?;
+                peek::read(self.thread, start, &mut block)?;
                 slot.insert(block)
             }
         };

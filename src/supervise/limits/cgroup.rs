@@ -159,10 +159,16 @@ impl Groups {
         if is_alone {
             usable = listed_in("cgroup.controllers", &self.wanted)?;
         }
-        if usable.is_empty() {
+        if usable.is_empty() || !crate::sys::process::has_clone3() {
             return Ok(());
         }
+        // Starting a process in a group counts as moving it out of this one.
+        nix::unistd::eaccess(&parent.join("cgroup.procs"), nix::unistd::AccessFlags::W_OK)?;
         let group = self.make_in(&parent)?;
+        // Beneath a group that shares its controllers among threads, a new group can hold nothing.
+        if fs::read_to_string(group.join("cgroup.type"))? != "domain\n" {
+            return Ok(());
+        }
         if is_alone {
             let leaf = group.with_extension("launcher");
             fs::create_dir(&leaf)?;
