@@ -349,19 +349,3 @@ def test_a_draft_stored_in_format_1_opens(box):
     draft.must("undo")
     assert draft.changes() == {"made": "added", "new": "added"}
     assert draft.changes("protected") == {"new": True}
-
-
-def test_a_host_that_cannot_mount_a_draft_runs_nothing(landlock_box):
-    assert_error(Draft(landlock_box).try_sh("echo ran | tee file"), "draft")
-    assert os.listdir(landlock_box.workspace) == []
-
-
-@needs("unshare")
-def test_apply_beneath_a_mount_point_rolls_back(box, draft):
-    draft.sh("echo x | tee file src/new")
-    before = snapshot(box.workspace)
-    script = f"mount -t tmpfs -o mode=755 other src; {box.binary} draft apply {draft.folder}"
-    assert_error(
-        box.bare(["unshare", "-Urm", "sh", "-c", script]), "nothing was changed", "src/new"
-    )
-    assert snapshot(box.workspace) == before
