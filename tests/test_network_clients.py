@@ -47,6 +47,7 @@ def output(result):
         ("*.example.org", "http://a.b.example.org", "a.b.example.org"),
         ("*.example.org:8443", "https://a.example.org:8443", "a.example.org:8443"),
         (SHARED, f"https://{SHARED}", SHARED),
+        ("127.0.0.1", "http://localhost", "localhost"),
         ("203.0.113.0/28", f"http://{SHARED}", SHARED),
         (SHARED_V6, f"http://[{SHARED_V6}]", f"[{SHARED_V6}]"),
         ("[2001:db8::/64]:80", f"http://[{SHARED_V6}]", f"[{SHARED_V6}]"),
@@ -55,6 +56,7 @@ def output(result):
 def test_curl(box, world, authority, entry, url, host):
     world.web()
     world.web(SHARED_V6)
+    world.web("127.0.0.1")
     world.web(port=443, authority=authority)
     world.web(port=8443, authority=authority)
     result = box.sh(

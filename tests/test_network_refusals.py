@@ -70,6 +70,19 @@ def test_a_query_leaves_only_for_a_connection(box, world):
     assert set(world.queries) == {"data.example.org"}
 
 
+def test_names_past_the_limit_are_refused_and_earlier_ones_still_work(box, world):
+    world.tcp(SHARED, 7000, lambda peer: peer.sendall(b"hello"))
+    code = """
+        import contextlib
+        for number in range(1025):
+            with contextlib.suppress(socket.gaierror):
+                socket.gethostbyname(f"n{number}.example.org")
+        print(read_all(socket.create_connection(("n1023.example.org", 7000))))
+    """
+    summary = box.json(python(box, code), *allow("*.example.org:7000"))
+    assert (refused(summary), summary["stdout"]) == (["n1024.example.org"], "b'hello'\n")
+
+
 def test_no_udp(box, world):
     received = []
     world.udp(SHARED, 443, lambda packet: received.append(packet) or b"")

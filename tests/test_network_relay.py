@@ -173,6 +173,19 @@ def test_a_thousand_stalled_connections_take_little_memory(box, world):
     assert launcher.communicate("\n", timeout=PATIENCE) == ("True\n", "")
 
 
+def test_connections_wait_their_turn_under_a_low_descriptor_limit(box, world):
+    world.tcp(SHARED, 7000, echo)
+    code = """
+        clients = [socket.create_connection(("example.com", 7000)) for _ in range(150)]
+        for client in clients:
+            client.sendall(b"x")
+            client.shutdown(socket.SHUT_WR)
+        print(b"".join(map(read_all, clients)).count(b"x"))
+    """
+    result = box.bare(["prlimit", "--nofile=200", *box.argv(*ALLOW, "-c", python(box, code))])
+    assert (result.stdout, result.stderr) == ("150\n", "")
+
+
 def test_a_slow_reader_holds_the_sender_back(box, world):
     stalled = threading.Event()
 

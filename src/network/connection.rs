@@ -133,6 +133,9 @@ impl Connection<'_> {
 
     /// One address may serve many hosts, so the host asked for must be allowed as well.
     pub fn check_named(&self, named: &Target) -> Result<(), Stop> {
+        if self.target.is_loopback() && matches!(&named.host, Host::Name(name) if name.is_local()) {
+            return Ok(());
+        }
         let entry = self.shared.policy.allowing(named);
         let refuse = || Stop::Refused(Refusal::named_within(named, &self.target));
         self.shared.report.used(entry.ok_or_else(refuse)?);

@@ -54,6 +54,10 @@ impl Refusal {
     }
 
     fn for_want_of(subject: String, entry: String, cause: &str) -> Self {
+        // Such as 0.0.0.0, which a blocking resolver gives: advice to allow it would be an error.
+        if entry.parse::<Entry>().is_err() {
+            return Self::outright(subject, cause);
+        }
         let option = shell_words::quote(&entry);
         Self {
             subject,
@@ -126,4 +130,22 @@ impl Report {
 fn remember(set: &RefCell<BTreeSet<String>>, text: &str) -> bool {
     let mut set = set.borrow_mut();
     set.len() < MOST_REMEMBERED && set.insert(text.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_entry_that_can_be_given_is_advised() {
+        let advised = |address: &str| {
+            let target = Target::address(address.parse().unwrap(), 80);
+            let refusal = Refusal::target(&target);
+            let has_advice = refusal.reason.contains("--allow-host");
+            assert_eq!(has_advice, refusal.entry.is_some());
+            refusal.entry
+        };
+        assert_eq!(advised("2001:db8::1").unwrap(), "[2001:db8::1]:80");
+        assert_eq!(advised("0.0.0.0"), None);
+    }
 }
