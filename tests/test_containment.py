@@ -230,6 +230,7 @@ def test_the_callers_terminal_is_out_of_reach(each_box):
 
 if platform.machine() == "x86_64" and sys.maxsize > 1 << 32:
 
+    @pytest.mark.unfiltered_host
     def test_a_foreign_abi_is_killed(each_box):
         # mov eax, 20 (getpid); int 0x80; ret
         code = python(

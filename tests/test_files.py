@@ -225,6 +225,7 @@ def test_start_up_does_not_walk_the_workspace(each_box):
     assert nested.stat().st_atime_ns == 0
 
 
+@pytest.mark.unfiltered_host
 def test_a_device_needs_its_own_grant(box):
     assert box.sh("test -e /dev/kmsg").returncode == 1
     assert (

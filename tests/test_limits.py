@@ -172,7 +172,7 @@ def leftovers_of(pid):
 
 
 def test_no_cgroup_or_folder_is_left_behind(each_box):
-    uses_any = each_box.enforcer == "landlock" or "cgroup" in each_box.run("explain").stdout
+    uses_any = each_box.enforcer == "landlock" or "cgroup v" in each_box.run("explain").stdout
     line = "mkdir -p ~/a/b/c; chmod 0 ~/a/b ~/a; echo ready; cat"
     for is_killed in (False, True):
         launcher = each_box.start("--cpus", "1", "-c", line, stdin=subprocess.PIPE)
