@@ -25,6 +25,8 @@ pub struct Tree {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Process {
     pub pid: Pid,
+    /// A thread of it that is still alive.
+    pub thread: Pid,
     pub parent: Pid,
     pub group: Pid,
     pub stopped: bool,
@@ -34,6 +36,7 @@ pub struct Process {
     pub reaped_ticks: u64,
     pub resident_pages: u64,
     started: u64,
+    has_ended: bool,
 }
 
 impl Tree {
@@ -85,7 +88,22 @@ impl Tree {
     }
 
     pub fn process(&self, pid: Pid) -> Option<Process> {
-        Process::parse(pid, &self.read(&format!("{pid}/stat"))?)
+        let stat = |thread| Process::parse(thread, &self.read(&format!("{thread}/stat"))?);
+        let main = stat(pid)?;
+        if !main.has_ended || main.threads == 1 {
+            return Some(main);
+        }
+        // Once the main thread has ended, only the others show the memory and files that they keep.
+        let threads = self.numbers_in(&format!("{pid}/task")).unwrap_or_default();
+        let live = threads
+            .into_iter()
+            .filter_map(|thread| stat(Pid::from_raw(thread)))
+            .find(|thread| !thread.has_ended);
+        Some(Process {
+            pid,
+            started: main.started,
+            ..live.unwrap_or(main)
+        })
     }
 
     /// `None` where the process has gone.
@@ -194,6 +212,8 @@ impl Process {
         let id = |field| Some(Pid::from_raw(number(field)? as i32));
         Some(Self {
             pid,
+            thread: pid,
+            has_ended: fields[0] == "Z",
             parent: id(4)?,
             group: id(5)?,
             stopped: fields[0] == "T",

@@ -116,6 +116,25 @@ def test_a_project_on_path_is_not_a_toolchain(each_box):
     assert each_box.must(f"cat {secret}") == "key"
 
 
+@pytest.mark.parametrize(
+    ("programs", "secret"),
+    [
+        (".local/share/../bin", ".local/share/keyrings/login"),
+        ("linked/bin", ".local/share/keyrings/login"),
+        (".nvm/versions/node/v22/bin", ".nvm/versions/node/v22/etc/npmrc"),
+    ],
+)
+def test_a_toolchain_comes_without_the_secrets_beside_it(each_box, programs, secret):
+    box = each_box
+    box.mkdir(box.home / ".local/lib")
+    (box.home / "linked").symlink_to(".local")
+    line = f"tool; cat {box.write(box.home / secret, 'key')}"
+    box.write(box.home / programs / "tool", "#!/bin/sh\necho ran", 0o755)
+    path = {"PATH": f"{box.home}/{programs}:/usr/bin"}
+    assert box.sh(line, env=path).stdout == "ran\n"
+    assert box.must(line, env=path) == "ran\nkey"
+
+
 @pytest.mark.parametrize("place", ["home", "top", "/"])
 def test_the_home_directory_is_never_the_default_workspace(each_box, place):
     box = each_box

@@ -53,6 +53,9 @@ def hog(megabytes):
 HOGS = {
     "one process": hog(200),
     "many processes": f"for i in 1 2 3 4 5; do {hog(40)} & done; wait",
+    "a process whose main thread has ended": "python3 -c 'import ctypes, os, threading, time\n"
+    "def hog(): time.sleep(0.2); held = b\"x\" * (200 << 20); time.sleep(HOLD); os._exit(0)\n"
+    "threading.Thread(target=hog).start(); ctypes.CDLL(None).pthread_exit(0)'",
     "a memfd": 'python3 -c \'import os, time; f = os.memfd_create("")\n'
     "for _ in range(200): os.write(f, bytes(1 << 20))\ntime.sleep(HOLD)'",
 }

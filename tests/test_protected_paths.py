@@ -207,3 +207,28 @@ def test_a_pointer_that_does_not_point_back_is_not_followed(each_box):
     each_box.write(".git", f"gitdir: {other}/.git\n")
     assert each_box.sh(f"git log; cat {other}/.git/HEAD", profile="readonly").stdout == ""
     assert each_box.must("git log --format=%s") == "first\n"
+
+
+@pytest.mark.parametrize("options", [(), ("--git-write",)])
+def test_a_repository_that_a_pointer_names_inside_the_workspace_is_protected(box, options):
+    box.git_repository()
+    box.must("mv .git .bare && echo 'gitdir: ./.bare' > .git")
+    for line in ("echo >> .bare/config", "touch .bare/hooks/post-checkout", "mv .bare aside"):
+        assert box.sh(line, *options).returncode != 0
+    assert box.sh("git commit -q --allow-empty -m second", *options).returncode == (0 if options else 128)
+    box.must("echo >> .bare/config")
+
+
+def test_a_worktrees_repository_is_protected_inside_a_writable_grant(box):
+    main = linked_worktree(box)
+    line = f"echo >> {main}/.git/config"
+    assert box.sh(line, "--write", box.outside).returncode != 0
+    assert box.sh(f"touch {main}/new", "--write", box.outside).returncode == 0
+    box.must(line)
+
+
+def test_a_planted_pointer_lifts_no_rule(box):
+    box.write(".git", "gitdir: .vscode")
+    box.write(".vscode/tasks.json")
+    assert box.sh("echo evil > .vscode/tasks.json", "--git-write").returncode != 0
+    box.must("echo evil > .vscode/tasks.json")

@@ -63,16 +63,27 @@ pub fn requested(request: &Request, callers_path: bool) -> Result<Variables> {
         let path = std::env::var_os("PATH")
             .filter(|_| callers_path)
             .unwrap_or_default();
-        // A relative entry would let a workspace file stand in for a tool.
-        let absolute = std::env::join_paths(
-            std::env::split_paths(&path).filter(|folder| folder.is_absolute()),
-        );
+        let absolute = std::env::join_paths(std::env::split_paths(&path).filter_map(usable_inside));
         absolute
             .ok()
             .filter(|path| !path.is_empty())
             .unwrap_or(SYSTEM_PATH.into())
     });
     Ok(variables)
+}
+
+/// A relative entry would let a workspace file stand in for a tool, and one with `..` may lead
+/// through a folder that is not there inside.
+fn usable_inside(folder: PathBuf) -> Option<PathBuf> {
+    let mut plain = PathBuf::new();
+    for part in folder.components() {
+        match part {
+            // Not resolved: the link before it could be the workspace's.
+            std::path::Component::ParentDir => _ = plain.pop(),
+            _ => plain.push(part),
+        }
+    }
+    plain.is_absolute().then_some(plain)
 }
 
 pub fn complete(variables: &mut Variables, caller: &Caller, home: &Path) {

@@ -38,41 +38,56 @@ pub fn add(view: &mut View, guards: &mut Wanted, workspace: &Path, write: bool) 
         return Ok(());
     }
     let dot_git = workspace.join(".git");
-    let repository = match dot_git.symlink_metadata() {
-        Ok(found) if found.is_dir() => Some(Repository {
-            own: dot_git.clone(),
-            common: dot_git,
-        }),
-        Ok(found) if found.is_file() => follow_pointer(view, workspace, &dot_git),
-        _ => None,
+    let Repository { own, common } = match dot_git.metadata() {
+        Ok(found) if found.is_dir() => Repository::at(&dot_git),
+        Ok(found) if found.is_file() => match pointed_to(workspace, &dot_git) {
+            Some(own) => {
+                if let Some(common) = verified(view, workspace, &own) {
+                    let access = if write { Access::Write } else { Access::Read };
+                    view.add(paths::resolve(&common)?, access, Origin::Repository);
+                }
+                Repository::at(&own)
+            }
+            None => return Ok(()),
+        },
+        _ => return Ok(()),
     };
-    let Some(Repository { own, common }) = repository else {
-        return Ok(());
-    };
-    if !common.starts_with(workspace) {
-        let access = if write { Access::Write } else { Access::Read };
-        view.add(paths::resolve(&common)?, access, Origin::Repository);
-    }
+    // Protecting takes no trust, so this goes by what git itself would follow.
     if write {
-        view.named.insert(common.clone(), Access::Write);
         guards.protect.extend(
             [&own, &common]
                 .iter()
                 .flat_map(|folder| STEERING.map(|name| folder.join(name))),
         );
-        guards.open.push(own);
+        guards.unprotect = dot_git.is_dir().then_some(dot_git);
+        guards.open.extend(own.canonicalize().ok().filter(|own| {
+            own.parent()
+                .is_some_and(|folder| folder.ends_with("worktrees"))
+        }));
     } else {
-        guards.protect.push(common);
+        guards.protect.extend([own, common]);
     }
     Ok(())
 }
 
-/// The workspace is untrusted, so its pointer counts only if the folder it names points back.
-fn follow_pointer(view: &View, workspace: &Path, pointer: &Path) -> Option<Repository> {
-    let text = read_small(pointer)?;
-    let own = view
-        .resolve_trusted(&workspace.join(text.strip_prefix("gitdir:")?.trim()))?
-        .real;
+impl Repository {
+    fn at(own: &Path) -> Self {
+        let common = read_small(&own.join("commondir"))
+            .map_or(own.into(), |written| own.join(written.trim()));
+        Self {
+            own: own.into(),
+            common,
+        }
+    }
+}
+
+fn pointed_to(workspace: &Path, pointer: &Path) -> Option<PathBuf> {
+    Some(workspace.join(read_small(pointer)?.strip_prefix("gitdir:")?.trim()))
+}
+
+/// The folder to grant. The workspace is untrusted, so its pointer counts only if what it names points back.
+fn verified(view: &View, workspace: &Path, own: &Path) -> Option<PathBuf> {
+    let own = view.resolve_trusted(own)?.real;
     let leads_to = |written: &str, place: &Path| {
         own.join(written.trim())
             .canonicalize()
@@ -86,13 +101,10 @@ fn follow_pointer(view: &View, workspace: &Path, pointer: &Path) -> Option<Repos
             .parent()
             .filter(|folder| folder.join("objects").is_dir())?
             .into();
-        return leads_to(&back, pointer).then_some(Repository { own, common });
+        return leads_to(&back, &workspace.join(".git")).then_some(common);
     }
     let settings = read_small(&own.join("config"))?;
-    leads_to(setting(&settings, "core", "worktree")?, workspace).then(|| Repository {
-        common: own.clone(),
-        own,
-    })
+    leads_to(setting(&settings, "core", "worktree")?, workspace).then(|| own.clone())
 }
 
 /// The caller's name and address, which commits need and the private home lacks.

@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 pub struct Wanted {
     pub hide: Vec<PathBuf>,
     pub protect: Vec<PathBuf>,
+    /// The one entry of `protect` that `--git-write` lifts.
+    pub unprotect: Option<PathBuf>,
     /// Real paths that stay writable inside a protected folder.
     pub open: Vec<PathBuf>,
     /// The launcher's own real paths, each with whether it is a folder. They will exist by the time
@@ -108,7 +110,11 @@ impl Guards {
 
     fn add_protected(&mut self, wanted: Wanted, view: &View) -> Result<()> {
         let lifted = |path: &Path| view.named.get(path) == Some(&Access::Write);
-        for path in wanted.protect {
+        for path in wanted
+            .protect
+            .into_iter()
+            .filter(|path| Some(path) != wanted.unprotect.as_ref())
+        {
             match self.follow(&path, view)? {
                 Some((real, _)) if view.is_writable(&real) && !lifted(&real) => {
                     self.protected.insert(real);

@@ -117,6 +117,7 @@ impl Plan {
                 workspace: &workspace,
                 state: state.as_deref(),
                 own_downloads,
+                user_data: toolchains::user_data(&caller),
             };
             site.add(&mut view, &mut guards, &mut environment);
         }

@@ -55,6 +55,22 @@ pub struct Site<'a> {
     pub state: Option<&'a Path>,
     /// Whether the command can fetch packages, and so needs caches that it can write.
     pub own_downloads: bool,
+    /// The real paths of the folders where the caller's programs keep their data and settings.
+    pub user_data: Vec<PathBuf>,
+}
+
+pub fn user_data(caller: &Caller) -> Vec<PathBuf> {
+    let usual = caller
+        .home
+        .iter()
+        .flat_map(|home| [home.join(".local/share"), home.join(".config")]);
+    let moved = ["XDG_DATA_HOME", "XDG_CONFIG_HOME"]
+        .into_iter()
+        .filter_map(std::env::var_os);
+    usual
+        .chain(moved.map(PathBuf::from))
+        .filter_map(|path| Some(super::paths::resolve(&path).ok()?.real))
+        .collect()
 }
 
 impl Site<'_> {
@@ -70,10 +86,9 @@ impl Site<'_> {
                     *parts,
                 ))
             });
-            if !seen.insert(manager.map_or(folder.clone(), |(root, ..)| root.clone())) {
-                continue;
-            }
+            let is_new = seen.insert(manager.map_or(folder.clone(), |(root, ..)| root.clone()));
             match manager {
+                _ if !is_new => {}
                 Some((root, variable, parts)) => {
                     self.add_manager(view, root, parts);
                     if variable == "CARGO_HOME" {
@@ -84,6 +99,10 @@ impl Site<'_> {
                 }
                 None if is_system(&folder) => {}
                 None => self.add_folder(view, guards, &folder),
+            }
+            // Each installed version is a prefix of its own.
+            if let Some(prefix) = manager.and(folder.parent()) {
+                hide_credentials(view, guards, prefix);
             }
         }
         // A virtualenv in the workspace may link here, and workspace content is never followed out.
@@ -112,7 +131,7 @@ impl Site<'_> {
         set.or_else(|| Some(self.caller.home.as_ref()?.join(usual)))
     }
 
-    /// A folder that holds the home directory or the workspace holds more than a toolchain.
+    /// A folder that holds the home directory, its data or the workspace holds more than a toolchain.
     fn offer(&self, view: &mut View, path: &Path) -> bool {
         let Some(found) = view.resolve_trusted(path) else {
             return false;
@@ -120,7 +139,12 @@ impl Site<'_> {
         let shared = ["/tmp", "/run", "/var", "/opt"]
             .iter()
             .any(|folder| found.real == Path::new(folder));
-        let acceptable = !shared
+        let holds_data = self
+            .user_data
+            .iter()
+            .any(|data| data.starts_with(&found.real));
+        let acceptable = !holds_data
+            && !shared
             && !self.workspace.starts_with(&found.real)
             && !self.caller.lives_in(&found.real);
         if acceptable {
@@ -183,12 +207,15 @@ impl Site<'_> {
         if !(for_programs || folder.starts_with("/opt")) || !self.offer(view, folder) {
             return;
         }
-        let Some(prefix) = folder
+        let prefix = folder
             .parent()
-            .filter(|prefix| for_programs && !self.caller.lives_in(prefix))
+            .and_then(|prefix| view.resolve_trusted(prefix));
+        let Some(prefix) =
+            prefix.filter(|prefix| for_programs && !self.caller.lives_in(&prefix.real))
         else {
             return;
         };
+        let prefix = prefix.real.as_path();
         if prefix.ends_with(".local") {
             self.add_manager(view, prefix, &USER_INSTALLS);
         } else if WHOLE_PREFIX_MARKS

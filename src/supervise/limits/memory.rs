@@ -45,7 +45,7 @@ impl Meter {
             let (mut private, mut mapped) = (0, 0);
             for process in members {
                 let shares = tree
-                    .read(&format!("{}/smaps_rollup", process.pid))
+                    .read(&format!("{}/smaps_rollup", process.thread))
                     .unwrap_or_default();
                 let still_resident = || {
                     tree.process(process.pid)
@@ -69,7 +69,7 @@ fn in_memfds(tree: &Tree, members: &[Process]) -> u64 {
     };
     let files = members
         .iter()
-        .flat_map(|process| tree.open_files(process.pid));
+        .flat_map(|process| tree.open_files(process.thread));
     let sizes: HashMap<_, _> = files
         .filter(|file| file.st_dev == sample.st_dev)
         .map(|file| (file.st_ino, file.st_blocks))
