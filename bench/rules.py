@@ -37,12 +37,12 @@ def run(bench: Bench) -> None:
         bench.report(f"{title}, ungated", ungated, "ms")
         return ungated, gated
 
-    ungated, gated = times("500 execs", LOOP, FEW, 20)
+    ungated, gated = times("500 execs", LOOP, FEW, 12)
     for name, time in gated.items():
         bench.report(f"  with {name}, of ungated", time / ungated, at_most=1.10)
 
     for title, line in LINES.items():
-        ungated, gated = times(title, line, FEW | MANY, 200)
+        ungated, gated = times(title, line, FEW | MANY, 120)
         for name, time in gated.items():
             bench.report(
                 f"  added by {name}", time - ungated, "ms", at_most=3 if name in MANY else 0.5

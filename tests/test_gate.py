@@ -157,15 +157,17 @@ def test_a_listed_script_brings_its_interpreter(each_box):
     assert each_box.sh("sh -c true", profile=profile).returncode == 126
 
 
-def test_a_script_run_by_env_works_and_its_folder_cannot_be_impersonated(box):
+@pytest.mark.parametrize("interpreter", ["/usr/bin/perl", "/usr/bin/env perl"])
+def test_a_listed_script_works_and_its_folder_cannot_be_impersonated(box, interpreter):
     tools = box.home / "tools"
-    box.write(tools / "bin/greet", "#!/usr/bin/env perl\nprint 'real';\n", 0o755)
+    box.write(tools / "bin/greet", f"#!{interpreter}\nprint 'real';\n", 0o755)
+    other = box.write(box.outside / "other", f"#!{interpreter}\nprint 'other';\n", 0o755)
     box.env["PATH"] = f"{tools}/bin:{box.env['PATH']}"
     profile = rules(box, 'default = "deny"\nallow = ["greet", "mv", "mkdir", "ln"]')
-    line = """greet; mv ~/tools ~/old; mkdir -p ~/tools/bin
-        ln -s /usr/bin/id ~/tools/bin/greet && greet -u"""
-    result = hidden(box, line, profile, "--read", tools / "bin")
-    assert result.stdout == "real" and "refused `greet -u`" in result.stderr
+    line = f"""greet; mv ~/tools ~/old; mkdir -p ~/tools/bin
+        ln -s {other} ~/tools/bin/greet && greet again"""
+    result = hidden(box, line, profile, "--read", tools / "bin", "--read", other)
+    assert result.stdout == "real" and "refused `greet again`" in result.stderr
 
 
 @needs("busybox")

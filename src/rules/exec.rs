@@ -59,12 +59,12 @@ pub struct Command<'a> {
 }
 
 impl Exec {
-    pub fn loaded(file: Option<Program>, mut argv: Vec<OsString>) -> Self {
+    pub fn loaded(file: Option<Rc<Program>>, mut argv: Vec<OsString>) -> Self {
         if argv.is_empty() {
             argv.push(OsString::new());
         }
         Self {
-            file: file.map(Rc::new),
+            file,
             argv,
             asked_name: None,
             for_script: false,
@@ -72,7 +72,7 @@ impl Exec {
     }
 
     /// What the kernel will load when asked for `file`, found at `path`.
-    pub fn predict(path: &Path, file: Program, argv: Vec<OsString>, files: &dyn Files) -> Self {
+    pub fn predict(path: &Path, file: Rc<Program>, argv: Vec<OsString>, files: &dyn Files) -> Self {
         let mut exec = Self::loaded(Some(file), argv);
         exec.asked_name = Some(file_name(path.as_os_str()).into());
         let mut path = path.as_os_str().to_owned();
@@ -83,12 +83,11 @@ impl Exec {
             let Some(interpreter) = files.program(shebang.interpreter.as_ref()) else {
                 break;
             };
-            exec.argv[0] = path;
+            exec.argv[0] = std::mem::replace(&mut path, shebang.interpreter.clone());
             exec.argv.splice(..0, shebang.words());
             exec.file = Some(interpreter.into());
             exec.asked_name = None;
             exec.for_script = true;
-            path = shebang.interpreter;
         }
         exec
     }
@@ -185,6 +184,9 @@ impl<'a> Command<'a> {
                 return None;
             }
             let script = files.program(path.as_ref())?;
+            if !script.is_executable && !is_shell(self.name) {
+                return None;
+            }
             let shebang = script.shebang()?;
             let forms = [Some(shebang.words()), shebang.words_after_env()];
             let forms = || forms.iter().flatten().filter_map(|form| form.split_first());

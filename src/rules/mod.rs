@@ -74,6 +74,12 @@ impl Rules {
         self.default != Verdict::Allow || !self.ask.is_empty() || !self.deny.is_empty()
     }
 
+    /// Whether `path` is directly in a folder of the trusted PATH.
+    pub fn is_on_trusted_path(&self, path: &std::path::Path) -> bool {
+        let mut folders = self.catalog.lookup.trusted_path.iter();
+        folders.any(|folder| path.parent() == Some(folder))
+    }
+
     /// Where the command starts.
     pub fn cwd(&self) -> &std::path::Path {
         &self.catalog.lookup.cwd

@@ -144,7 +144,7 @@ impl Rules {
         let is_certain =
             !may_be_a_function && (known == words.len() || !self.allow.iter().any(may_be_allowed));
         let exec = match found.filter(|_| !line.moves || Path::new(&argv[0]).is_absolute()) {
-            Some((path, file)) => Exec::predict(&path, file, argv, lookup),
+            Some((path, file)) => Exec::predict(&path, file.into(), argv, lookup),
             None => Exec::loaded(None, argv),
         };
         (self.judge(&exec, lookup), is_certain)

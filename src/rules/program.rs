@@ -53,6 +53,7 @@ pub struct Program {
     pub stamp: Stamp,
     pub is_executable: bool,
     real_path: OnceCell<PathBuf>,
+    shebang: OnceCell<Option<Shebang>>,
 }
 
 /// A script's `#!` line.
@@ -85,6 +86,7 @@ impl Program {
             stamp: Stamp::of(&metadata),
             is_executable: metadata.mode() & 0o111 != 0,
             real_path: OnceCell::new(),
+            shebang: OnceCell::new(),
         })
     }
 
@@ -97,11 +99,14 @@ impl Program {
         })
     }
 
-    pub fn shebang(&self) -> Option<Shebang> {
-        let mut header = Vec::with_capacity(SCRIPT_HEADER as usize);
-        let mut contents = self.contents().ok()?.take(SCRIPT_HEADER);
-        contents.read_to_end(&mut header).ok()?;
-        Shebang::parse(&header)
+    pub fn shebang(&self) -> Option<&Shebang> {
+        let read = || {
+            let mut header = Vec::with_capacity(SCRIPT_HEADER as usize);
+            let mut contents = self.contents().ok()?.take(SCRIPT_HEADER);
+            contents.read_to_end(&mut header).ok()?;
+            Shebang::parse(&header)
+        };
+        self.shebang.get_or_init(read).as_ref()
     }
 
     pub fn has_same_bytes(&self, other: &Self) -> bool {

@@ -4,7 +4,12 @@ use Verdict::{Allow, Ask, Deny};
 /// The gate's first look at running `path` with `argv`.
 fn verdict(host: &Host, rules: &Rules, path: &str, argv: &str) -> Verdict {
     let (path, lookup) = (host.path(path), host.lookup());
-    let exec = Exec::predict(&path, lookup.program(&path).unwrap(), words(argv), &lookup);
+    let exec = Exec::predict(
+        &path,
+        lookup.program(&path).unwrap().into(),
+        words(argv),
+        &lookup,
+    );
     rules.verdict(&rules.judge(&exec, &lookup))
 }
 

@@ -6,7 +6,7 @@ use super::tracer::{Permit, Tracer};
 use super::{Attention, Gate};
 use crate::outcome::{Denial, DenialKind};
 use crate::profile::Verdict;
-use crate::rules::{Exec, Files, Judgement, Stamp, subject};
+use crate::rules::{Exec, Files, Judgement, Program, Stamp, subject};
 use crate::supervise::audit::Judged;
 use crate::sys::notify::{Answer, Call, Listener};
 use crate::text::command_line;
@@ -16,9 +16,13 @@ use std::ffi::OsString;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::os::fd::AsFd;
+use std::path::Path;
+use std::rc::Rc;
 
 const REFUSAL: Answer = Answer::Fail(Errno::EACCES);
 const MOST_REMEMBERED_REFUSALS: usize = 64;
+/// Each holds a descriptor.
+const MOST_KEPT_PROGRAMS: usize = 24;
 
 /// What the first look permitted. If just this is loaded, it need not be judged again.
 pub struct Expected {
@@ -52,7 +56,7 @@ impl Gate {
         }
         // With no such program the kernel gives its own error, as a search of PATH expects.
         let mut note = None;
-        if let Some(file) = caller.program(&request.path).filter(|it| it.is_executable) {
+        if let Some(file) = self.program(caller, &request.path) {
             let exec = Exec::predict(&request.path, file, request.argv.clone(), &caller);
             let judgement = self.rules.judge(&exec, &caller);
             if !self.decide(process, &request, &exec, &judgement, attention)? {
@@ -92,6 +96,22 @@ impl Gate {
             self.listener = Some(listener);
         }
         Ok(())
+    }
+
+    /// Installed programs are resolved once. Were one to change, the second look would see it.
+    /// Not so scripts, of which it sees only the interpreter.
+    fn program(&mut self, caller: Caller, path: &Path) -> Option<Rc<Program>> {
+        if let Some(file) = self.installed.get(path) {
+            return Some(file.clone());
+        }
+        let file = Rc::new(caller.program(path).filter(|it| it.is_executable)?);
+        if self.installed.len() < MOST_KEPT_PROGRAMS
+            && self.rules.is_on_trusted_path(path)
+            && file.shebang().is_none()
+        {
+            self.installed.insert(path.into(), file.clone());
+        }
+        Some(file)
     }
 
     fn follow(&mut self, listener: &Listener, permit: Permit<Option<Expected>>) -> Result<()> {
@@ -171,7 +191,7 @@ impl Gate {
         let Ok(file) = caller.loaded_file() else {
             return Ok(false);
         };
-        let exec = Exec::loaded(Some(file), argv);
+        let exec = Exec::loaded(Some(file.into()), argv);
         let was_permitted = expected.is_some();
         let judgement =
             expected.map_or_else(|| self.rules.judge(&exec, &caller), |it| it.judgement);
@@ -218,7 +238,7 @@ impl Gate {
 
 /// The command as it was typed, unless `argv[0]` would hide which file it is.
 fn shown(path: &std::ffi::OsStr, argv: &[OsString]) -> String {
-    let name = |word| std::path::Path::file_name(std::path::Path::new(word));
+    let name = |word| Path::file_name(Path::new(word));
     match argv.split_first() {
         Some((first, _)) if name(first.as_os_str()) == name(path) => command_line(argv),
         Some((first, args)) => {

@@ -16,15 +16,17 @@ use super::journal::Journal;
 use crate::job::Job;
 use crate::outcome::{Denial, Ending};
 use crate::profile::Verdict;
-use crate::rules::{Rules, is_shell_session};
+use crate::rules::{Program, Rules, is_shell_session};
 use crate::sys::notify::Listener;
 use anyhow::Result;
 use approval::{Reply, Request};
 use consent::Consent;
 use execs::Expected;
 use nix::unistd::Pid;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 use tracer::Tracer;
 
@@ -45,6 +47,7 @@ pub struct Gate {
     tracer: Tracer<Option<Expected>>,
     /// A handle of the gate's own, to answer calls that had to queue.
     listener: Option<Listener>,
+    installed: HashMap<PathBuf, Rc<Program>>,
     line: String,
     /// The latest refusals, by process and a hash of the arguments.
     refused: VecDeque<(Pid, u64)>,
@@ -68,6 +71,7 @@ impl Gate {
             consent: Consent::default(),
             tracer: Tracer::new(),
             listener: None,
+            installed: HashMap::new(),
             line: String::new(),
             refused: VecDeque::new(),
             has_started: false,
@@ -122,7 +126,7 @@ impl Gate {
     fn ask(
         &self,
         command: &str,
-        cwd: &std::path::Path,
+        cwd: &Path,
         requests: &[Denial],
         attention: &mut dyn Attention,
     ) -> Result<Reply> {
