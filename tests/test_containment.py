@@ -5,12 +5,15 @@ import errno
 import os
 import platform
 import random
+import shlex
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import time
 import uuid
+from pathlib import Path
 
 import pytest
 from support import eventually, processes_with, unique_seconds
@@ -241,3 +244,20 @@ if platform.machine() == "x86_64" and sys.maxsize > 1 << 32:
         # A kernel built without the 32-bit ABI faults before any filter sees the call.
         assert control in (0, -signal.SIGSEGV)
         assert each_box.run("--", *code).returncode == 128 + (-control or signal.SIGSYS)
+
+
+@pytest.mark.caller("root")
+@pytest.mark.unfiltered_host
+def test_no_mount_leaks_to_a_host_whose_mounts_are_shared(box):
+    box.git_repository()
+    box.write(".env", "key")
+    launcher = shlex.join(box.argv("-p", "dev", "-c", "echo ready; cat"))
+    # The control: another namespace's mount does show up here.
+    control = f"unshare -m --propagation unchanged mount -t tmpfs control {box.outside}"
+    line = f"mount --make-rshared / && {control} && exec {launcher}"
+    running = box.start_bare(["unshare", "-m", "sh", "-c", line], stdin=subprocess.PIPE)
+    assert running.stdout.readline() == "ready\n"
+    mounts = [
+        row.split()[4] for row in Path(f"/proc/{running.pid}/mountinfo").read_text().splitlines()
+    ]
+    assert [place for place in mounts if str(box.top) in place] == [str(box.outside)]

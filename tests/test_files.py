@@ -252,3 +252,44 @@ def test_a_device_needs_its_own_grant(box):
     )
     assert_error(box.sh("true", "--read", "/dev/kmsg"), "--device")
     assert_error(box.sh("true", "--device", box.outside), "not a device")
+
+
+@pytest.mark.parametrize("line", ["chmod 666 /dev/stdout", "touch -d @0 /dev/stdout"])
+def test_a_file_on_stdout_keeps_its_mode_and_times(each_box, line):
+    log = each_box.write(each_box.outside / "log", "", 0o600)
+
+    def is_changed():
+        return (log.stat().st_mode & 0o777, log.stat().st_mtime > 0) != (0o600, True)
+
+    with open(log, "a") as stdout:
+        each_box.sh(f"{line}; echo ran", stdout=stdout)
+        assert (log.read_text(), is_changed()) == ("ran\n", False)
+        each_box.must(line, stdout=stdout)
+    assert is_changed()
+
+
+def test_a_workspace_named_through_a_link_is_there_under_that_name(each_box):
+    each_box.write("file", "text")
+    link = each_box.home / "link"
+    link.symlink_to(each_box.workspace)
+    assert each_box.sh(f"cat {link}/file", "-w", link).stdout == "text"
+
+
+def test_a_linked_tool_is_the_one_that_runs(each_box):
+    box = each_box
+    secret = box.write(box.outside / "project/notes", "key")
+    for name, place in [("uname", "tool/bin"), ("id", "project")]:
+        tool = box.write(box.outside / place / name, f"#!/bin/sh\necho own {name}", 0o755)
+        (box.mkdir(box.home / ".local/bin") / name).symlink_to(tool)
+    path = {"PATH": f"{box.home}/.local/bin:/usr/bin"}
+    assert box.sh(f"uname; id; cat {secret}", env=path).stdout == "own uname\nown id\n"
+
+
+def test_a_toolchain_under_a_linked_home_keeps_its_variable(each_box):
+    box = each_box
+    box.write(box.home / "jdk/lib/modules")
+    box.mkdir(box.home / "jdk/bin")
+    home = box.outside / "home"
+    home.symlink_to(box.home)
+    env = {"HOME": home, "JAVA_HOME": home / "jdk", "PATH": f"{home}/jdk/bin:/usr/bin"}
+    assert box.sh('ls "$JAVA_HOME/lib"', env=env).stdout == "modules\n"

@@ -76,13 +76,17 @@ def test_a_workspace_of_another_user_works_or_says_why_not(each_box):
     ],
 )
 def test_root_cannot_leave_a_setuid_file(each_box, code):
-    words = ["python3", "-c", f"import ctypes, os, struct; libc = ctypes.CDLL(None); {code}"]
+    words = [
+        "python3",
+        "-c",
+        f"import ctypes, os, struct; libc = ctypes.CDLL(None); print('ran'); {code}",
+    ]
     file = each_box.workspace / "f"
 
     def is_special():
         return file.exists() and bool(file.stat().st_mode & (stat.S_ISUID | stat.S_ISGID))
 
-    each_box.run("-p", "dev", "--", *words)
+    assert each_box.run("-p", "dev", "--", *words).stdout == "ran\n"
     assert not is_special()
     file.unlink(missing_ok=True)
     each_box.must(words)
@@ -104,3 +108,13 @@ def test_waiving_identity_is_reported(landlock_box):
         "stdout": "root",
         "waived": ["identity"],
     }
+
+
+@pytest.mark.caller("root")
+@pytest.mark.unfiltered_host
+def test_a_named_folder_is_reached_as_its_own_owner(box):
+    os.chown(box.mkdir("theirs"), PLAIN_ID, PLAIN_ID)
+    assert box.sh("touch theirs/new").returncode == 1
+    assert box.sh("touch theirs/new", "--write", "theirs").returncode == 0
+    box.sh("touch theirs/drafted", "--write", "theirs", "--draft", box.top / "draft")
+    assert os.listdir(box.workspace / "theirs") == ["new"]

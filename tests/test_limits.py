@@ -54,7 +54,7 @@ HOGS = {
     "one process": hog(200),
     "many processes": f"for i in 1 2 3 4 5; do {hog(40)} & done; wait",
     "a process whose main thread has ended": "python3 -c 'import ctypes, os, threading, time\n"
-    "def hog(): time.sleep(0.2); held = b\"x\" * (200 << 20); time.sleep(HOLD); os._exit(0)\n"
+    'def hog(): time.sleep(0.2); held = b"x" * (200 << 20); time.sleep(HOLD); os._exit(0)\n'
     "threading.Thread(target=hog).start(); ctypes.CDLL(None).pthread_exit(0)'",
     "a memfd": 'python3 -c \'import os, time; f = os.memfd_create("")\n'
     "for _ in range(200): os.write(f, bytes(1 << 20))\ntime.sleep(HOLD)'",
@@ -198,3 +198,10 @@ def test_explain_names_the_mechanism_in_force(each_box):
     launcher.communicate()
     expected = "cgroup v" if has_group else "sampled by the supervisor"
     assert re.search(f"memory +2 GiB: {expected}", each_box.run("explain").stdout)
+
+
+def test_a_closed_reader_ends_a_command_whose_output_is_being_dropped(each_box):
+    launcher = each_box.start("--output", "1000", "--", "yes")
+    launcher.stdout.readline()
+    launcher.stdout.close()
+    assert launcher.wait() == 141

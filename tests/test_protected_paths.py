@@ -215,7 +215,9 @@ def test_a_repository_that_a_pointer_names_inside_the_workspace_is_protected(box
     box.must("mv .git .bare && echo 'gitdir: ./.bare' > .git")
     for line in ("echo >> .bare/config", "touch .bare/hooks/post-checkout", "mv .bare aside"):
         assert box.sh(line, *options).returncode != 0
-    assert box.sh("git commit -q --allow-empty -m second", *options).returncode == (0 if options else 128)
+    assert box.sh("git commit -q --allow-empty -m second", *options).returncode == (
+        0 if options else 128
+    )
     box.must("echo >> .bare/config")
 
 
@@ -232,3 +234,9 @@ def test_a_planted_pointer_lifts_no_rule(box):
     box.write(".vscode/tasks.json")
     assert box.sh("echo evil > .vscode/tasks.json", "--git-write").returncode != 0
     box.must("echo evil > .vscode/tasks.json")
+
+
+@pytest.mark.parametrize("target", [".", "/usr/bin", "/usr/bin/ls", "/etc"])
+def test_a_planted_link_cannot_hide_what_later_runs_need(each_box, target):
+    assert each_box.sh(f"ln -s {target} .env.x").returncode == 0
+    assert each_box.sh("ls -A && test -r /etc/profile", profile="readonly").stdout == ".env.x\n"

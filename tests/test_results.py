@@ -140,3 +140,10 @@ def test_a_rootfs_supplies_the_programs(box):
 def test_a_folder_that_is_not_an_image_is_no_rootfs(box):
     profile = box.profile(f'[filesystem]\nrootfs = "{box.outside}"')
     assert_error(box.sh("true", profile=profile), "neither bin nor usr")
+
+
+def test_one_quick_write_past_the_lasting_scratch_limit_is_reported(each_box):
+    options = ("--state", each_box.top / "state", "--scratch", "2MiB")
+    # Large, since other tests free space on the same file system meanwhile.
+    reports = [each_box.sh(f"head -c 60M /dev/zero > ~/{name}", *options).stderr for name in "abc"]
+    assert sum("--scratch" in report for report in reports) >= 2

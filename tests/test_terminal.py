@@ -145,3 +145,13 @@ def test_less_inside_and_further_down_a_pipeline(each_box):
             screen.type(" ")
             screen.expect("line-40.")
             os.killpg(screen.process.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("redirection", ["", "< /dev/null"])
+def test_ctrl_c_stops_the_calling_script_too(each_box, redirection):
+    script = f"{shlex.join(each_box.argv('-c', SLEEPER))} {redirection}; touch carried-on"
+    with each_box.terminal(["bash", "-c", script]) as screen:
+        screen.expect("asleep")
+        screen.type("\x03")
+        assert screen.process.wait() == -signal.SIGINT
+    assert os.listdir(each_box.workspace) == []

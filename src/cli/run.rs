@@ -33,12 +33,14 @@ pub struct Summary {
 }
 
 pub fn run(arguments: &RunArguments) -> Result<u8> {
-    let (summary, _) = execute(arguments, false);
+    let (summary, record) = execute(arguments, false);
     if arguments.json {
-        summary.print()
-    } else {
-        Ok(summary.exit_code)
+        summary.print()?;
     }
+    if let Some(interrupt) = record.interrupt {
+        interrupt.pass_on();
+    }
+    Ok(summary.exit_code)
 }
 
 /// Every ending, a set-up error included, has been reported or captured when this returns.

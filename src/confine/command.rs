@@ -126,6 +126,11 @@ impl<'a> Command<'a> {
         if let Some(terminal) = terminal {
             tcsetpgrp(terminal, Pid::this()).context("cannot take the terminal")?;
         }
+        if self.setup.stand_ins.is_some() {
+            // With no pid namespace, nothing else ends the command if init is killed too.
+            nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL)
+                .context("cannot tie the command to init")?;
+        }
         if self.setup.gate {
             nix::sys::prctl::set_dumpable(true).context("cannot open the command to the gate")?;
         }

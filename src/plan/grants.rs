@@ -155,7 +155,7 @@ impl View {
         (!is_changeable).then_some(found)
     }
 
-    fn is_changeable(&self, path: &Path) -> bool {
+    pub(super) fn is_changeable(&self, path: &Path) -> bool {
         let mut above = path
             .ancestors()
             .filter_map(|folder| self.grants.get(folder));
@@ -212,8 +212,9 @@ impl View {
         }
     }
 
-    /// Drops the grants and links that a wider grant already provides.
-    pub(super) fn settle(&mut self, home: &Path) {
+    /// Drops the grants and links that a wider grant already provides. With `by_owner`, a named
+    /// path is reached as its own owner, which a wider grant of another's does not provide.
+    pub(super) fn settle(&mut self, home: &Path, by_owner: bool) {
         self.private = vec![home.into(), "/tmp".into(), "/dev".into()];
         for (path, grant) in std::mem::take(&mut self.grants) {
             let provided = self.covering(&path).is_some_and(|wider| {
@@ -222,6 +223,7 @@ impl View {
                     wider.origin >= Origin::Repository || grant.origin < Origin::Repository;
                 wider.access >= grant.access
                     && same_access
+                    && !(by_owner && grant.origin == Origin::Named && grant.owner != wider.owner)
                     && grant.origin != Origin::Workspace
                     && !grant.kind.is_socket()
             });

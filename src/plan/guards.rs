@@ -60,7 +60,16 @@ impl Wanted {
                 if view.named[&real] == Access::Read {
                     self.protect.push(real);
                 }
-            } else if view.covering(&real).is_some() {
+            } else if let Some(grant) = view.covering(&real) {
+                // A command may have planted a link, to hide what every later run needs.
+                let is_installed =
+                    grant.origin <= Origin::Toolchain && (is_folder || !real.starts_with("/etc"));
+                if path.is_symlink()
+                    && view.is_changeable(path)
+                    && (is_installed || view.has_grant_in(&real))
+                {
+                    continue;
+                }
                 ensure!(
                     !view.has_grant_in(&real),
                     "{0} is hidden, yet holds a granted path; lift the rule with --read {0}, or move one of them",

@@ -98,6 +98,14 @@ impl Plan {
 
         let mut view = View::default();
         view.add_chosen(&workspace, workspace_access, &profile.filesystem, &place)?;
+        // So that the workspace is also there under the name that it was given by.
+        view.links.extend(
+            request
+                .workspace
+                .iter()
+                .flat_map(|named| paths::resolve(named))
+                .flat_map(|found| found.links),
+        );
         let mut guards = guards::Wanted::default();
         git::add(&mut view, &mut guards, &workspace, request.git_write)?;
 
@@ -129,7 +137,7 @@ impl Plan {
         }
 
         let home = view.choose_home(&caller);
-        view.settle(&home);
+        view.settle(&home, caller.is_root() && draft.is_none());
         if let Some(draft) = &draft {
             ensure!(
                 view.covering(draft).is_none() && !workspace.starts_with(draft),

@@ -4,7 +4,9 @@ use super::caller::Caller;
 use super::environment::{Variables, search_path};
 use super::grants::{Origin, View};
 use super::guards::Wanted;
+use super::paths::{Resolved, resolve};
 use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// A version manager: the variable that locates it, its usual folder under home, and the parts
@@ -69,7 +71,7 @@ pub fn user_data(caller: &Caller) -> Vec<PathBuf> {
         .filter_map(std::env::var_os);
     usual
         .chain(moved.map(PathBuf::from))
-        .filter_map(|path| Some(super::paths::resolve(&path).ok()?.real))
+        .filter_map(|path| Some(resolve(&path).ok()?.real))
         .collect()
 }
 
@@ -94,6 +96,10 @@ impl Site<'_> {
                     if variable == "CARGO_HOME" {
                         self.add_rust(view, guards, variables, root);
                     } else {
+                        self.caller
+                            .home
+                            .iter()
+                            .for_each(|home| _ = self.offer(view, &home.join(".tool-versions")));
                         variables.entry(variable.into()).or_insert(root.into());
                     }
                 }
@@ -104,6 +110,14 @@ impl Site<'_> {
             if let Some(prefix) = manager.and(folder.parent()) {
                 hide_credentials(view, guards, prefix);
             }
+        }
+        let homes = self.caller.home.iter();
+        let own_programs = homes.flat_map(|home| [home.join(".local/bin"), home.join("bin")]);
+        for folder in own_programs
+            .chain(["/usr/local/bin".into()])
+            .filter(|folder| seen.contains(folder))
+        {
+            self.add_linked_programs(view, guards, &folder);
         }
         // A virtualenv in the workspace may link here, and workspace content is never followed out.
         if let Some(pythons) = self.locate("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python")
@@ -116,7 +130,8 @@ impl Site<'_> {
         for (name, value) in std::env::vars_os() {
             let visible = || {
                 LOCATORS.iter().any(|known| name == *known)
-                    && view.covering(value.as_ref()).is_some()
+                    && resolve(value.as_ref())
+                        .is_ok_and(|found| view.covering(&found.real).is_some())
             };
             if VERSION_CHOICES.iter().any(|known| name == *known) || visible() {
                 variables.entry(name).or_insert(value);
@@ -230,6 +245,26 @@ impl Site<'_> {
             self.add_manager(view, prefix, &PREFIX_PARTS);
         }
         hide_credentials(view, guards, prefix);
+    }
+
+    /// People install a tool by linking to it. Unseen, it would lose to another of its name further down PATH.
+    fn add_linked_programs(&self, view: &mut View, guards: &mut Wanted, folder: &Path) {
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
+            let is_program =
+                |found: &Resolved| found.metadata.is_file() && found.metadata.mode() & 0o111 != 0;
+            let Some(program) = view.resolve_trusted(&entry.path()).filter(is_program) else {
+                continue;
+            };
+            if let Some(beside) = program
+                .real
+                .parent()
+                .filter(|_| view.covering(&program.real).is_none())
+            {
+                self.add_folder(view, guards, beside);
+            }
+            view.add(program, super::Access::Read, Origin::Toolchain);
+        }
     }
 
     /// A virtualenv's `python` is a link to another installation.

@@ -10,7 +10,8 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getsid};
+use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -31,7 +32,31 @@ const OTHERS: [Signal; 7] = [
 ];
 
 /// The launcher's signals, read from a descriptor.
-pub struct Signals(SignalFd);
+pub struct Signals {
+    source: SignalFd,
+    /// How Ctrl-C last reached the command, if it has.
+    pub interrupt: Cell<Option<Interrupt>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Interrupt {
+    /// The terminal signalled the launcher's whole job.
+    Signal,
+    /// The terminal was raw, so only the command heard of it.
+    Key,
+}
+
+impl Interrupt {
+    /// A shell goes on with its script unless it is interrupted too, and its child dies of the signal.
+    pub fn pass_on(self) {
+        if getsid(None) != Ok(Pid::this()) {
+            let _ = match self {
+                Self::Signal => raise(Signal::SIGINT),
+                Self::Key => kill(Pid::from_raw(0), Signal::SIGINT),
+            };
+        }
+    }
+}
 
 impl Signals {
     pub fn block() -> Result<Self> {
@@ -41,7 +66,10 @@ impl Signals {
         process::keep_child_statuses().context("cannot reset SIGCHLD")?;
         muted.thread_set_mask().context("cannot block signals")?;
         SignalFd::with_flags(&handled, SfdFlags::SFD_CLOEXEC)
-            .map(Self)
+            .map(|source| Self {
+                source,
+                interrupt: Cell::new(None),
+            })
             .context("cannot watch for signals")
     }
 
@@ -53,14 +81,20 @@ impl Signals {
     }
 
     pub fn next(&self) -> Result<Signal> {
-        let info = self.0.read_signal()?.context("no signal was pending")?;
+        let info = self
+            .source
+            .read_signal()?
+            .context("no signal was pending")?;
+        if (info.ssi_signo as i32, info.ssi_code) == (libc::SIGINT, libc::SI_KERNEL) {
+            self.interrupt.set(Some(Interrupt::Signal));
+        }
         Ok(Signal::try_from(info.ssi_signo as i32)?)
     }
 }
 
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.source.as_fd()
     }
 }
 

@@ -24,7 +24,7 @@ use crate::outcome::{Ending, Usage};
 use crate::plan::{Enforcement, Isolation, Plan};
 use crate::rules::Rules;
 use anyhow::Result;
-use control::{Control, Signals};
+use control::{Control, Interrupt, Signals};
 use gate::{Approval, Gate};
 use journal::Journal;
 use launch::Launch;
@@ -53,6 +53,8 @@ pub struct Record {
     pub output: [Relayed; 2],
     pub programs: BTreeSet<String>,
     pub hosts: BTreeSet<String>,
+    /// Set if the command died of Ctrl-C.
+    pub interrupt: Option<Interrupt>,
 }
 
 impl Run<'_> {
@@ -111,6 +113,10 @@ impl Run<'_> {
         draft.map(|draft| draft.finish_run()).transpose()?;
         let (ending, usage) = ended?;
         record.usage = usage;
+        record.interrupt = signals
+            .interrupt
+            .get()
+            .filter(|_| ending == Ending::signaled(libc::SIGINT));
         Ok(ending)
     }
 }

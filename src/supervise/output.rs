@@ -5,8 +5,10 @@ use super::stdio::Outputs;
 use crate::confine::streams;
 pub use crate::text::Patient;
 use anyhow::{Context, Result, anyhow};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, Read, Write};
+use std::os::fd::AsFd;
 use std::thread::{Builder, JoinHandle};
 
 #[derive(Default)]
@@ -51,8 +53,8 @@ impl Relays {
 /// An error drops the pipe, and the command gets SIGPIPE as it would have from the caller.
 fn relay(mut pipe: PipeReader, caller: Option<File>, limit: Option<u64>) -> io::Result<Relayed> {
     let mut relayed = Relayed::default();
-    let mut caller = caller.map(Patient);
-    let out: &mut dyn Write = match &mut caller {
+    let mut writer = caller.as_ref().map(Patient);
+    let out: &mut dyn Write = match &mut writer {
         Some(caller) => caller,
         None => &mut relayed.captured,
     };
@@ -64,7 +66,18 @@ fn relay(mut pipe: PipeReader, caller: Option<File>, limit: Option<u64>) -> io::
             0 => break,
             length => clip.push(&buffer[..length])?,
         }
+        // While output is being dropped, no write would show it.
+        if limit.is_some() && caller.as_ref().is_some_and(has_lost_its_reader) {
+            return Err(ErrorKind::BrokenPipe.into());
+        }
     }
     relayed.dropped = clip.finish()?;
     Ok(relayed)
+}
+
+fn has_lost_its_reader(stream: &File) -> bool {
+    poll(
+        &mut [PollFd::new(stream.as_fd(), PollFlags::empty())],
+        PollTimeout::ZERO,
+    ) == Ok(1)
 }

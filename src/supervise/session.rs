@@ -1,7 +1,7 @@
 //! The supervisor's loop, from the command's start until every process is dead.
 
 use super::broker::Broker;
-use super::control::Control;
+use super::control::{Control, Interrupt};
 use super::gate::Gate;
 use super::journal::Journal;
 use super::launch::Sandbox;
@@ -217,11 +217,12 @@ impl<'a> Session<'a> {
     }
 
     fn finish(&mut self, own_ending: Ending, mut usage: Usage, leftovers: u64) -> (Ending, Usage) {
-        self.control
-            .terminal
-            .take()
-            .iter_mut()
-            .for_each(Terminal::drain);
+        if let Some(mut terminal) = self.control.terminal.take() {
+            terminal.drain();
+            if terminal.saw_interrupt_key {
+                self.control.signals.interrupt.set(Some(Interrupt::Key));
+            }
+        }
         if let Some(watch) = &mut self.control.watch {
             if self.decided.is_none() {
                 self.decided = watch.finish(leftovers + 1);

@@ -160,11 +160,11 @@ impl Stdio {
         {
             return Ok((Stream::Terminal, None));
         }
-        // The unused uid could not reopen root's file as /dev/stdout.
-        let is_roots = enforcement.identity == Identity::Unused
+        // Its owner could change a file's mode and times, and the unused uid could not reopen it.
+        let is_hosts = enforcement.has_namespaces()
             && (metadata.is_file() || metadata.file_type().is_fifo())
             && !is_nameless(file, metadata)?;
-        if !(self.relays || is_roots || metadata.file_type().is_char_device() && file.is_terminal())
+        if !(self.relays || is_hosts || metadata.file_type().is_char_device() && file.is_terminal())
         {
             return Ok((self.pass(index, enforcement)?, None));
         }

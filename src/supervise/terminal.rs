@@ -29,6 +29,8 @@ pub struct Terminal {
     to_show: Vec<u8>,
     /// Whether the last thing typed was the suspend key.
     pub saw_suspend_key: bool,
+    /// And whether it was the interrupt key.
+    pub saw_interrupt_key: bool,
 }
 
 impl Terminal {
@@ -42,6 +44,7 @@ impl Terminal {
             typed: Vec::new(),
             to_show: Vec::new(),
             saw_suspend_key: false,
+            saw_interrupt_key: false,
         }
     }
 
@@ -174,6 +177,7 @@ impl Terminal {
                 Ok(length) => self.typed.extend(&buffer[..length]),
                 Err(_) => {}
             }
+            self.saw_interrupt_key = self.typed.contains(&key(Key::VINTR));
             self.saw_suspend_key = self.typed.contains(&key(Key::VSUSP));
         }
     }

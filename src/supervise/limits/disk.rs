@@ -1,6 +1,8 @@
 //! Measures scratch folders that are on the host's disk, where no mount bounds their size.
 
 use nix::sys::statvfs::statvfs;
+use nix::sys::time::TimeSpec;
+use nix::time::{ClockId, clock_gettime};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +14,8 @@ pub struct Folder {
     used_then: u64,
     /// The folder's size at the last walk.
     size_then: Option<u64>,
+    /// By the clock that stamps files.
+    started: TimeSpec,
 }
 
 impl Folder {
@@ -21,6 +25,7 @@ impl Folder {
             top,
             limit,
             size_then: None,
+            started: clock_gettime(ClockId::CLOCK_REALTIME_COARSE)?,
         })
     }
 
@@ -37,10 +42,14 @@ impl Folder {
             return Ok(false);
         }
         // What cannot be walked is taken to have caused all the growth.
-        let size = size_of(&self.top).unwrap_or(self.size_then.unwrap_or(0) + growth);
+        let (size, fresh) = measure(&self.top, self.started)
+            .unwrap_or((self.size_then.unwrap_or(0) + growth, growth));
         self.used_then = used;
-        let before = self.size_then.replace(size);
-        Ok(size > self.limit && before.is_some_and(|before| size > before))
+        let has_grown = self
+            .size_then
+            .replace(size)
+            .map_or(fresh > self.limit / 64, |before| size > before);
+        Ok(size > self.limit && has_grown)
     }
 }
 
@@ -53,7 +62,8 @@ fn used_space(folder: &Path) -> io::Result<u64> {
     Ok((space.blocks() - space.blocks_free()) * space.fragment_size())
 }
 
-fn size_of(top: &Path) -> io::Result<u64> {
+/// The bytes in a folder, and those of them in files changed `since`.
+fn measure(top: &Path, since: TimeSpec) -> io::Result<(u64, u64)> {
     let unless_gone = |error: io::Error| {
         if crate::plan::paths::is_absent(&error) {
             Ok(())
@@ -61,7 +71,7 @@ fn size_of(top: &Path) -> io::Result<u64> {
             Err(error)
         }
     };
-    let (mut size, mut pending) = (0, vec![top.to_owned()]);
+    let (mut size, mut fresh, mut pending) = (0, 0, vec![top.to_owned()]);
     while let Some(folder) = pending.pop() {
         let entries = folder
             .read_dir()
@@ -73,10 +83,18 @@ fn size_of(top: &Path) -> io::Result<u64> {
                     size += found.blocks() * 512;
                     pending.push(path);
                 }
-                Ok((_, found)) => size += found.blocks() * 512 / found.nlink().max(1),
+                Ok((_, found)) => {
+                    let share = found.blocks() * 512 / found.nlink().max(1);
+                    size += share;
+                    fresh += if TimeSpec::new(found.ctime(), found.ctime_nsec()) >= since {
+                        share
+                    } else {
+                        0
+                    };
+                }
                 Err(error) => unless_gone(error)?,
             }
         }
     }
-    Ok(size)
+    Ok((size, fresh))
 }

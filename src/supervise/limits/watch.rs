@@ -93,7 +93,9 @@ impl<'a> Watch<'a> {
             return Ok(Some(self.out_of_memory()));
         }
         if self.check_processes(members.iter().map(|process| process.threads).sum())
-            || self.check_disk()?
+            || self.check_disk(
+                "the command was killed; remove files from the home and temporary folders",
+            )?
         {
             return Ok(Some(Ending::signaled(libc::SIGKILL)));
         }
@@ -196,7 +198,7 @@ impl<'a> Watch<'a> {
         (space.blocks() - space.blocks_free()) * space.fragment_size()
     }
 
-    fn check_disk(&mut self) -> Result<bool> {
+    fn check_disk(&mut self, consequence: &str) -> Result<bool> {
         let Some((disk, limit)) = self.disk.as_mut().zip(self.limits.scratch) else {
             return Ok(false);
         };
@@ -204,11 +206,7 @@ impl<'a> Watch<'a> {
             .is_growing_past_limit()
             .context("cannot measure the scratch folder")?;
         if is_over {
-            self.journal.deny(reached(
-                "scratch",
-                limit,
-                "the command was killed; remove files from the home and temporary folders",
-            ));
+            self.journal.deny(reached("scratch", limit, consequence));
         }
         Ok(is_over)
     }
@@ -239,6 +237,8 @@ impl<'a> Watch<'a> {
     /// Reports the limits that were reached since the last sample. `alive` is how many processes there were at the end.
     pub fn finish(&mut self, alive: u64) -> Option<Ending> {
         self.check_scratch_mount();
+        // The command has ended either way.
+        let _ = self.check_disk("the next command that adds to them may be killed; remove files from the home and temporary folders");
         // A command that is alone has not been refused anything.
         if alive > 1 || self.groups.holds(Controller::Pids) {
             self.check_processes(alive.min(self.limits.processes.map_or(0, |limit| limit.0)));
