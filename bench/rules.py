@@ -5,7 +5,7 @@ from .harness import TRUE, Bench, Words, medians
 # No rule of FEW can apply to the first, so it is not parsed. The second always is.
 LINES = {
     "a typical line": "cd . && git status --short | head -20",
-    "a line that names a rule's words": "cd . && git status --short push | head -20",
+    "a line that names a rule's words": "cd . && git status --short | head -20 # no push",
 }
 LOOP = f"for i in {{1..500}}; do {TRUE} $i; done"
 FEW = {
