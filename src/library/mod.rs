@@ -7,9 +7,9 @@ mod search;
 use crate::cli::arguments::{Options, RunArguments};
 use crate::cli::run::execute_with;
 use crate::job::Job;
-use crate::plan::{Origin, Plan};
+use crate::plan::Plan;
 use crate::profile::{Commands, Limit};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -57,12 +57,8 @@ fn prepare(options: &Options, operation: &[OsString]) -> Result<(Job, Plan)> {
     request.profile.commands = Commands::default();
     request.profile.limits.output = Some(Limit(None));
     let mut plan = Plan::new(request)?;
-    let launcher = std::env::current_exe().context("cannot find the launcher's own file")?;
-    // No command can put another file at either name: in a granted folder, the launcher is protected.
-    let program = match plan.view.offer(&launcher, Origin::Toolchain) {
-        true => "/proc/self/exe".into(),
-        false => launcher.into(),
-    };
-    let words = [&[program, "library".into(), "inside".into()], operation].concat();
-    Ok((Job::Program(words), plan))
+    plan.runs_launcher = true;
+    // No command can put another file at this name.
+    let start = ["/proc/self/exe", "library", "inside"].map(OsString::from);
+    Ok((Job::Program([&start, operation].concat()), plan))
 }

@@ -1,0 +1,150 @@
+"""Finds the launcher, and starts and ends its processes."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+from ._options import encode
+
+# Seconds between TERM and KILL.
+GRACE = 1.0
+
+
+class AgentExecError(RuntimeError):
+    """The launcher could not do what was asked. The message has the cause and the fix."""
+
+
+@functools.cache
+def launcher_path() -> Path:
+    """The launcher that was installed with this package. PATH is never searched."""
+    site = Path(__file__).resolve().parent.parent
+    found = list(metadata.distributions(name="langchain-agent-exec", path=[str(site)]))
+    # An editable install keeps its records apart from its code.
+    for distribution in found or metadata.distributions(name="langchain-agent-exec"):
+        for file in distribution.files or ():
+            if file.parts[-2:] == ("bin", "agent-exec"):
+                # `pip install --target` moves the file and leaves its record as it was.
+                for path in (site / "bin" / file.name, Path(file.locate())):
+                    if path.is_file():
+                        return path.resolve()
+    raise AgentExecError("the launcher is missing; install langchain-agent-exec again, with pip")
+
+
+@dataclass(frozen=True)
+class Output:
+    exit_code: int
+    stdout: bytes
+    stderr: bytes
+    was_late: bool = False
+
+    def complaint(self) -> str:
+        said = self.stderr.decode(errors="replace").strip()
+        return said or f"agent-exec: the launcher ended with status {self.exit_code} and no result"
+
+    def checked(self) -> bytes:
+        if self.exit_code != 0:
+            raise AgentExecError(self.complaint())
+        return self.stdout
+
+
+@dataclass(frozen=True)
+class Launcher:
+    program: str
+    directory: str
+    """Where relative paths start, whatever the process's directory becomes."""
+    options: Sequence[str]
+    variables: Mapping[str, str] = field(repr=False)
+
+    @classmethod
+    def create(cls, options: Mapping[str, Any]) -> Self:
+        rest = dict(options)
+        program = os.path.abspath(rest.pop("launcher", None) or launcher_path())
+        return cls(program, os.getcwd(), *encode(rest))
+
+    def extended(self, **options: Any) -> Self:
+        words, variables = encode(options)
+        return replace(
+            self, options=[*self.options, *words], variables={**self.variables, **variables}
+        )
+
+    def locate(self, path: str | os.PathLike[str]) -> Path:
+        return Path(self.directory, os.path.expanduser(path))
+
+    def settings(self) -> dict[str, Any]:
+        """For `Popen`. The launcher needs the caller's HOME and PATH, and filters the rest."""
+        return {
+            "cwd": self.directory,
+            "env": {**os.environ, **self.variables} if self.variables else None,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
+
+    def run(
+        self, words: Sequence[str], stdin: bytes | None = None, timeout: float | None = None
+    ) -> Output:
+        source = subprocess.PIPE if stdin else subprocess.DEVNULL
+        with starting():
+            process = subprocess.Popen([self.program, *words], stdin=source, **self.settings())
+        was_late = False
+        with process:
+            try:
+                streams = process.communicate(stdin, timeout)
+            except subprocess.TimeoutExpired:
+                streams, was_late = _end(process), True
+            except BaseException:
+                _end(process)
+                raise
+        return Output(process.returncode, *streams, was_late)
+
+    async def arun(
+        self, words: Sequence[str], stdin: bytes | None = None, timeout: float | None = None
+    ) -> Output:
+        source = subprocess.PIPE if stdin else subprocess.DEVNULL
+        with starting():
+            process = await asyncio.create_subprocess_exec(
+                self.program, *words, stdin=source, **self.settings()
+            )
+        streams = asyncio.ensure_future(process.communicate(stdin))
+        try:
+            await asyncio.wait([streams], timeout=timeout)
+        finally:
+            if was_late := not streams.done():
+                await _aend(process, streams)
+        return Output(await process.wait(), *streams.result(), was_late)
+
+
+@contextlib.contextmanager
+def starting() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise AgentExecError(f"agent-exec: cannot start the launcher: {error}") from error
+
+
+def _end(process: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
+    """TERM lets the launcher report and tidy up. KILL ends the whole sandbox with it."""
+    try:
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=GRACE)
+    finally:
+        process.kill()
+    return process.communicate()
+
+
+async def _aend(process: asyncio.subprocess.Process, streams: asyncio.Future[Any]) -> None:
+    try:
+        with contextlib.suppress(ProcessLookupError):
+            process.terminate()
+        await asyncio.wait([streams], timeout=GRACE)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+    await asyncio.wait([streams])
