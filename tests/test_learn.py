@@ -1,9 +1,9 @@
 """`learn` prints a profile under which the same line runs, and little else."""
 
 import json
+import tomllib
 
 import pytest
-import tomllib
 from support import needs
 from test_gate import NO_PUSH, rules
 

@@ -8,6 +8,7 @@ mod doctor;
 mod explain;
 mod learn;
 mod profile;
+mod promises;
 mod resolve;
 pub mod run;
 mod usage;

@@ -93,6 +93,7 @@ impl<'a> Command<'a> {
         terminal: Option<&OwnedFd>,
         supervisor: &ToSupervisor,
     ) -> Result<Pid> {
+        shield_memory()?;
         let child = || {
             let report = match self
                 .confine(walls.take(), terminal, supervisor)
@@ -104,12 +105,14 @@ impl<'a> Command<'a> {
             };
             let _ = supervisor.send(&report, &[]);
         };
-        // The gate reads the first exec's arguments, which it could not in init's shielded memory.
-        match self.setup.gate {
+        // The gate reads the first exec's arguments, so the child's memory is open to it. Where that
+        // is also init's, Landlock keeps the command out until init has shielded it again.
+        match self.setup.gate && self.setup.enforcement.landlock == 0 {
             true => process::fork_into(CloneFlags::empty(), None, child),
             false => process::vfork(CloneFlags::empty(), child),
         }
         .context("cannot start the command's process; is the caller at its process limit?")
+        .and_then(|pid| shield_memory().map(|()| pid))
     }
 
     fn confine(
@@ -230,6 +233,10 @@ impl<'a> Command<'a> {
         let Err(errno) = execve(&to_c(file.as_os_str())?, &words, &self.environment);
         Ok(errno)
     }
+}
+
+fn shield_memory() -> Result<()> {
+    nix::sys::prctl::set_dumpable(false).context("cannot shield init's memory")
 }
 
 fn install(filter: &Filter, supervisor: &ToSupervisor) -> Result<()> {

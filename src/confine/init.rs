@@ -9,7 +9,6 @@ use crate::outcome::Usage;
 use crate::sys::{mount::Mount, process};
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::prctl;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -45,7 +44,6 @@ fn supervise_command(
         None => build::with_namespaces(setup, supervisor, taken)?,
         Some(_) => build::without_namespaces(setup, supervisor)?,
     };
-    prctl::set_dumpable(false).context("cannot shield init's memory")?;
     let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC)
         .context("cannot watch for children")?;
     // The terminal is kept, so that it does not hang up when the command closes it.

@@ -13,6 +13,7 @@ mod masks;
 pub mod paths;
 mod system;
 mod toolchains;
+mod workspace;
 
 pub use caller::{Caller, Ids, UNUSED_HOST_ID};
 pub use enforcement::{Enforcement, Identity, Isolation, Promise};
@@ -23,7 +24,7 @@ pub use limits::Limits;
 use crate::network::Policy;
 use crate::profile::{Profile, SystemView, Verdict, WorkspaceAccess};
 use crate::rules::Lookup;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -80,7 +81,7 @@ impl Plan {
         let caller = Caller::current();
         let profile = &request.profile;
         let mut remarks = Vec::new();
-        let (workspace, workspace_access) = choose_workspace(&request, &caller, &mut remarks)?;
+        let (workspace, workspace_access) = workspace::choose(&request, &caller, &mut remarks)?;
         let place = |path: &Path| paths::anchor(path, &workspace, caller.home.as_deref());
         let own = |path: &Option<PathBuf>| {
             let resolve = |path: &Path| paths::resolve_or_new(&place(path)?, &workspace);
@@ -212,47 +213,5 @@ impl Plan {
             rootfs: self.rootfs.clone(),
             cwd: self.working_directory(&self.home).into(),
         }
-    }
-}
-
-fn choose_workspace(
-    request: &Request,
-    caller: &Caller,
-    remarks: &mut Vec<String>,
-) -> Result<(PathBuf, WorkspaceAccess)> {
-    let workspace = match &request.workspace {
-        Some(named) => named.canonicalize().with_context(|| {
-            format!(
-                "cannot use the workspace {}; give --workspace an existing folder",
-                named.display()
-            )
-        })?,
-        None => std::env::current_dir()
-            .context("the current directory is gone; change to another, or give --workspace")?,
-    };
-    ensure!(
-        request.workspace.is_none() || workspace.is_dir(),
-        "the workspace {} is not a folder; give --workspace a folder, and a file to --read or --write",
-        workspace.display()
-    );
-    let mut access = request
-        .profile
-        .filesystem
-        .workspace
-        .unwrap_or(WorkspaceAccess::None);
-    if access != WorkspaceAccess::None && request.workspace.is_none() && caller.lives_in(&workspace)
-    {
-        remarks.push(format!(
-            "the workspace is empty, because {} holds the home directory; run from a project's folder, or give --workspace",
-            workspace.display()
-        ));
-        access = WorkspaceAccess::None;
-    }
-    match (access, request.draft.is_some()) {
-        (WorkspaceAccess::None, true) => bail!(
-            "--draft needs a workspace, and this run has none; give --workspace, and a profile that grants it"
-        ),
-        (_, true) => Ok((workspace, WorkspaceAccess::Write)),
-        _ => Ok((workspace, access)),
     }
 }

@@ -59,7 +59,8 @@ pub struct Ends {
 }
 
 impl Launch<'_> {
-    pub fn start(&self) -> Result<(Sandbox, Ends)> {
+    /// `meanwhile` is work for the time that init takes, and is called once for each way that is tried.
+    pub fn start(&self, mut meanwhile: impl FnMut() -> Result<()>) -> Result<(Sandbox, Ends)> {
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)
             .context("cannot raise the limit on open files")?;
@@ -69,10 +70,11 @@ impl Launch<'_> {
         } else {
             Identity::Caller
         };
-        let attempt = |isolation, identity, passed_over| {
+        let mut attempt = |isolation, identity, passed_over| {
             self.attempt(
                 Enforcement::new(self.plan, isolation, identity, landlock)?,
                 passed_over,
+                &mut meanwhile,
             )
         };
         let refused = |error: &anyhow::Error| error.downcast_ref::<Refusal>().copied();
@@ -118,6 +120,7 @@ impl Launch<'_> {
         &self,
         enforcement: Enforcement,
         passed_over: Option<Refusal>,
+        meanwhile: &mut dyn FnMut() -> Result<()>,
     ) -> Result<(Sandbox, Ends)> {
         let plan = self.plan;
         let layout =
@@ -191,6 +194,7 @@ impl Launch<'_> {
         init.must_be_reaped =
             init.stand_ins.is_some() || groups.unified.is_some() || !host_reaps_orphans();
 
+        meanwhile()?;
         let mut ends = Ends {
             outputs,
             ..Ends::default()

@@ -4,6 +4,7 @@ pub mod audit;
 mod broker;
 mod clip;
 mod control;
+mod failed_start;
 pub mod gate;
 mod init;
 pub mod journal;
@@ -80,7 +81,13 @@ impl Run<'_> {
             isolation: self.isolation,
             stdio: &stdio,
         };
-        let (sandbox, ends) = launch.start()?;
+        let (sandbox, ends) = launch.start(|| {
+            if is_gated {
+                gate.read_ahead(self.job)
+            } else {
+                Ok(())
+            }
+        })?;
         record.enforcement = Some(sandbox.enforcement.clone());
 
         let watch = limits::Watch::new(plan.limits, &sandbox, journal)?;
@@ -168,7 +175,7 @@ pub fn probe(plan: &Plan, isolation: Option<Isolation>) -> Result<Probe> {
         isolation,
         stdio: &Stdio::detached()?,
     }
-    .start()?;
+    .start(|| Ok(()))?;
     sandbox.init.wait_until_ended()?;
     let probe = Probe {
         enforcement: sandbox.enforcement.clone(),

@@ -2,6 +2,7 @@
 
 use super::broker::Broker;
 use super::control::{Control, Interrupt};
+use super::failed_start::failed_start;
 use super::gate::Gate;
 use super::journal::Journal;
 use super::launch::Sandbox;
@@ -9,10 +10,9 @@ use super::limits::{Watch, reached};
 use super::terminal::Terminal;
 use crate::confine::channel::{Order, Report};
 use crate::job::Job;
-use crate::outcome::{Denial, DenialKind, Ending, Usage};
+use crate::outcome::{Ending, Usage};
 use crate::plan::Plan;
 use crate::sys::notify::Listener;
-use crate::text::printable;
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -182,7 +182,9 @@ impl<'a> Session<'a> {
                 self.listener = listener.pop().map(Listener::new)
             }
             Some((Report::ExecFailed(errno), _)) => {
-                self.decided = Some(self.explain_failed_start(Errno::from_raw(errno)))
+                self.decided = Some(self.gate.refused_start().unwrap_or_else(|| {
+                    failed_start(self.job, Errno::from_raw(errno), self.journal)
+                }))
             }
             Some((Report::Stopped(pid), _)) => self.on_stop(Pid::from_raw(pid))?,
             Some((
@@ -240,32 +242,6 @@ impl<'a> Session<'a> {
                 .unwrap_or(own_ending),
             usage,
         )
-    }
-
-    fn explain_failed_start(&self, errno: Errno) -> Ending {
-        if let Some(refused) = self.gate.refused_start() {
-            return refused;
-        }
-        let program = match self.job {
-            Job::Program(words) => printable(&words[0]),
-            Job::Shell { .. } => "bash".into(),
-        };
-        if matches!(errno, Errno::ENOENT | Errno::ENOTDIR) {
-            self.journal.say(&format!(
-                "`{program}` or its interpreter was not found in the sandbox; check the name and PATH, or grant its folder with --read"
-            ));
-            return Ending::NOT_FOUND;
-        }
-        self.journal.deny(Denial {
-            kind: DenialKind::Command,
-            subject: program,
-            rule: "not executable".into(),
-            reason: format!(
-                "{}; check that it is a program and has execute permission",
-                errno.desc()
-            ),
-        });
-        Ending::DENIED
     }
 
     fn on_signal(&mut self, signal: Signal) -> Result<()> {

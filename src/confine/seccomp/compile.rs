@@ -4,7 +4,7 @@
 //! call would cost more than the rest of start-up together.
 
 use super::calls::Arch;
-use super::policy::{Action, Rule, UNKNOWN};
+use super::rule::{Action, Rule, UNKNOWN};
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W,
     seccomp_data,

@@ -3,6 +3,7 @@
 pub mod calls;
 mod compile;
 mod policy;
+mod rule;
 #[cfg(test)]
 mod tests;
 

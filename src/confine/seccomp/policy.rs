@@ -1,34 +1,11 @@
 //! What happens to each system call number, given its arguments.
 
 use super::calls::{ALLOWED, Arch, Call, METADATA, SHARED_IPC, calls};
+use super::rule::{Action, REFUSE, Rule, Table, UNKNOWN, equals, has, masked};
 use crate::plan::{Enforcement, Identity};
 use crate::profile::Syscalls;
 use crate::text::nearest;
 use anyhow::{Result, anyhow};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    Allow,
-    Fail(i32),
-    /// The supervisor decides.
-    Notify,
-    Kill,
-}
-
-/// Holds when `argument & mask == value`. Only the low 32 bits count, as they do for the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Test {
-    pub argument: u8,
-    pub mask: u32,
-    pub value: u32,
-}
-
-/// The action of the first case whose tests all hold.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rule {
-    pub cases: Vec<(Vec<Test>, Action)>,
-    pub otherwise: Action,
-}
 
 /// What the filter must do because nothing else does.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,10 +38,6 @@ impl Needs {
     }
 }
 
-const REFUSE: Action = Action::Fail(libc::EPERM);
-/// Callers take this for an old kernel, and fall back on a call that the filter can read.
-pub const UNKNOWN: Action = Action::Fail(libc::ENOSYS);
-
 /// Each call that takes a mode, and where.
 const MODES: [(&[Call], u8); 2] = [
     (calls![fchmod; x86: chmod creat mknod], 1),
@@ -73,21 +46,9 @@ const MODES: [(&[Call], u8); 2] = [
 /// Each call that opens a path, and where its flags are. The mode follows them.
 const OPENS: [(&[Call], u8); 2] = [(calls![; x86: open], 1), (calls![openat], 2)];
 
-struct Table {
-    arch: Arch,
-    rules: Vec<Rule>,
-}
-
 /// One rule for each number up to the last that is known.
 pub fn table(arch: Arch, needs: Needs, changes: &Syscalls) -> Result<Vec<Rule>> {
-    let unlisted = |number| Rule {
-        cases: Vec::new(),
-        otherwise: if arch.knows(number) { REFUSE } else { UNKNOWN },
-    };
-    let mut table = Table {
-        arch,
-        rules: (0..=arch.last()).map(unlisted).collect(),
-    };
+    let mut table = Table::refusing(arch);
     // Their arguments are behind a pointer.
     table.set(
         calls![clone3 setxattrat removexattrat file_getattr file_setattr],
@@ -132,43 +93,7 @@ fn named(names: &[String]) -> Result<Vec<Call>> {
     names.iter().map(find).collect()
 }
 
-fn equals(argument: u8, value: i32) -> Test {
-    masked(argument, -1, value)
-}
-
-fn has(argument: u8, bits: i32) -> Test {
-    masked(argument, bits, bits)
-}
-
-fn masked(argument: u8, mask: i32, value: i32) -> Test {
-    Test {
-        argument,
-        mask: mask as u32,
-        value: value as u32,
-    }
-}
-
 impl Table {
-    fn change(&mut self, calls: &[Call], change: impl Fn(&mut Rule)) {
-        for number in calls.iter().filter_map(|call| call.number(self.arch)) {
-            change(&mut self.rules[number]);
-        }
-    }
-
-    fn set(&mut self, calls: &[Call], otherwise: Action) {
-        self.change(calls, |rule| {
-            *rule = Rule {
-                cases: Vec::new(),
-                otherwise,
-            }
-        });
-    }
-
-    /// Adds a case that goes before those already there.
-    fn when(&mut self, calls: &[Call], tests: &[Test], action: Action) {
-        self.change(calls, |rule| rule.cases.insert(0, (tests.into(), action)));
-    }
-
     fn narrow_for_everyone(&mut self) {
         use libc::{
             CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER,

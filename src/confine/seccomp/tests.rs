@@ -2,7 +2,8 @@
 
 use super::calls::{Arch, Call};
 use super::compile::{compile, return_value};
-use super::policy::{Action, Needs, Rule, Test, UNKNOWN, table};
+use super::policy::{Needs, table};
+use super::rule::{Action, Rule, Test, UNKNOWN};
 use crate::profile::Syscalls;
 use seccompiler::*;
 

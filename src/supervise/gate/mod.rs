@@ -16,7 +16,7 @@ use super::journal::Journal;
 use crate::job::Job;
 use crate::outcome::{Denial, Ending};
 use crate::profile::Verdict;
-use crate::rules::{Program, Rules, is_shell_session};
+use crate::rules::{Check, Program, Rules, is_shell_session};
 use crate::sys::notify::Listener;
 use anyhow::Result;
 use approval::{Reply, Request};
@@ -44,6 +44,7 @@ pub struct Gate {
     approval: Approval,
     journal: Arc<Journal>,
     consent: Consent,
+    checked: Option<Check>,
     tracer: Tracer<Option<Expected>>,
     /// A handle of the gate's own, to answer calls that had to queue.
     listener: Option<Listener>,
@@ -69,6 +70,7 @@ impl Gate {
             approval,
             journal,
             consent: Consent::default(),
+            checked: None,
             tracer: Tracer::new(),
             listener: None,
             installed: HashMap::new(),
@@ -81,9 +83,20 @@ impl Gate {
         }
     }
 
+    /// The pre-check, for a caller that has time for it before `admit`.
+    pub fn read_ahead(&mut self, job: &Job) -> Result<()> {
+        if self.checked.is_none() {
+            self.checked = Some(self.rules.check(job)?);
+        }
+        Ok(())
+    }
+
     /// The pre-check and its approval. `Some` if the job must not run.
     pub fn admit(&mut self, job: &Job, attention: &mut dyn Attention) -> Result<Option<Ending>> {
-        let check = self.rules.check(job)?;
+        let check = self
+            .checked
+            .take()
+            .map_or_else(|| self.rules.check(job), Ok)?;
         if self.rules.restrict_programs() {
             self.line = job.display();
             self.consent = Consent::new(is_shell_session(job));
