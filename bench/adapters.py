@@ -60,8 +60,10 @@ def adapters(bench: Bench, sandbox: Sandbox, line: str, label: str) -> None:
             "AgentExecTool": lambda: tool.invoke({"command": line}),
             "AgentExecTool, async": lambda: loop.run(tool.ainvoke({"command": line})),
             "AgentExecBackend": lambda: backend.execute(line).output,
-            "AgentExecPolicy's shell": in_shell,
         }
+        # Bash reads a pipe a byte at a time, so a long line would time only that.
+        if line == LINE:
+            cases["AgentExecPolicy's shell"] = in_shell
         times = medians({name: checked(call) for name, call in cases.items()}, rounds=100)
     base = times.pop("stock")
     bench.report(f"stock ShellTool, {label}", base, "ms")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ._options import encode
+from ._pipes import Pipes
 
 # Seconds between TERM and KILL.
 GRACE = 1.0
@@ -89,11 +90,8 @@ class Launcher:
     def run(
         self, words: Sequence[str], stdin: bytes | None = None, timeout: float | None = None
     ) -> Output:
-        source = subprocess.PIPE if stdin else subprocess.DEVNULL
-        with starting():
-            process = subprocess.Popen([self.program, *words], stdin=source, **self.settings())
         was_late = False
-        with process:
+        with self._start(words, stdin) as process:
             try:
                 streams = process.communicate(stdin, timeout)
             except subprocess.TimeoutExpired:
@@ -106,18 +104,25 @@ class Launcher:
     async def arun(
         self, words: Sequence[str], stdin: bytes | None = None, timeout: float | None = None
     ) -> Output:
+        with self._start(words, stdin) as process:
+            pipes = Pipes(process, stdin)
+            try:
+                await asyncio.wait([pipes.done], timeout=timeout)
+            finally:
+                try:
+                    if was_late := not pipes.done.done():
+                        process.terminate()
+                        await asyncio.wait([pipes.done], timeout=GRACE)
+                finally:
+                    if not pipes.done.done():
+                        process.kill()
+                    streams = pipes.finish()
+        return Output(process.returncode, *streams, was_late)
+
+    def _start(self, words: Sequence[str], stdin: bytes | None) -> subprocess.Popen[bytes]:
         source = subprocess.PIPE if stdin else subprocess.DEVNULL
         with starting():
-            process = await asyncio.create_subprocess_exec(
-                self.program, *words, stdin=source, **self.settings()
-            )
-        streams = asyncio.ensure_future(process.communicate(stdin))
-        try:
-            await asyncio.wait([streams], timeout=timeout)
-        finally:
-            if was_late := not streams.done():
-                await _aend(process, streams)
-        return Output(await process.wait(), *streams.result(), was_late)
+            return subprocess.Popen([self.program, *words], stdin=source, **self.settings())
 
 
 @contextlib.contextmanager
@@ -137,14 +142,3 @@ def _end(process: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
     finally:
         process.kill()
     return process.communicate()
-
-
-async def _aend(process: asyncio.subprocess.Process, streams: asyncio.Future[Any]) -> None:
-    try:
-        with contextlib.suppress(ProcessLookupError):
-            process.terminate()
-        await asyncio.wait([streams], timeout=GRACE)
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()
-    await asyncio.wait([streams])
