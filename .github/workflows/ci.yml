@@ -37,7 +37,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: sudo apt-get update && sudo apt-get install --yes busybox-static default-jdk-headless golang-go nodejs python3-venv
+      - run: sudo apt-get update && grep -v '^#' scripts/test-packages.txt | xargs sudo apt-get install --yes
       # The tests run copies of the launcher from many paths, and an AppArmor profile names one.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       # As root, each test runs for both kinds of caller.

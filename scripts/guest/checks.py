@@ -40,7 +40,7 @@ def delegated_group() -> Path:
 class DelegatedBox(Box):
     """Each run is alone in a delegated group."""
 
-    def _settings(self, settings: dict[str, Any]) -> dict[str, Any]:
+    def settings(self, settings: dict[str, Any]) -> dict[str, Any]:
         group = self.group = delegated_group()
 
         def enter() -> None:
@@ -48,12 +48,13 @@ class DelegatedBox(Box):
             os.setgid(self.gid)
             os.setuid(self.uid)
 
-        return super()._settings({"preexec_fn": enter, "user": None, "group": None, **settings})
+        return super().settings({"preexec_fn": enter, "user": None, "group": None, **settings})
 
 
 @pytest.fixture
 def each_box(binary: Path, enforcer: str) -> Iterator[Box]:
     with DelegatedBox(binary, "plain", enforcer) as made:
+        assert mechanisms(made) == {"cgroup v2,"}
         yield made
 
 
@@ -99,7 +100,6 @@ def test_root_gets_cgroups_and_a_plain_user_does_not(box: Box) -> None:
 
 
 def test_a_delegated_group_is_used_and_left_as_it_was(each_box: DelegatedBox) -> None:
-    assert mechanisms(each_box) == {"cgroup v2,"}
     assert each_box.sh("true; true").returncode == 0
     assert (each_box.group / "cgroup.subtree_control").read_text() == ""
     assert not [entry for entry in each_box.group.iterdir() if entry.is_dir()]

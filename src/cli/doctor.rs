@@ -23,13 +23,13 @@ pub fn run(options: &Options, words: &[OsString]) -> Result<u8> {
         ),
     );
     enforcers(&mut page)?;
-    let gate = try_gate();
+    let gate = try_gate(options.isolation());
     match &gate {
         Ok(()) => page.row("command rules", "yes"),
         Err(error) => {
             page.row("command rules", format!("no: {error:#}"));
             let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
-            if scope.is_ok_and(|scope| scope.trim() > "1") {
+            if scope.is_ok_and(|scope| matches!(scope.trim(), "2" | "3")) {
                 page.row("  cause", "Yama forbids tracing even one's own children");
                 page.row("  fix", "set the sysctl kernel.yama.ptrace_scope to 1");
             }
@@ -109,9 +109,18 @@ fn enforcers(page: &mut Page) -> Result<()> {
 }
 
 /// `strict` allows `echo`, but only once the gate has traced it. At `/` the workspace is empty.
-fn try_gate() -> Result<()> {
+fn try_gate(isolation: Option<Isolation>) -> Result<()> {
+    let way = match isolation {
+        None => "auto",
+        Some(Isolation::Namespaces) => "namespaces",
+        Some(Isolation::Landlock) => "landlock",
+    };
     let mut launcher = Command::new(std::env::current_exe()?);
-    has_run(&launch(launcher.args(["-p", "strict"]).current_dir("/"))?)
+    has_run(&launch(
+        launcher
+            .args(["-p", "strict", "--isolation", way])
+            .current_dir("/"),
+    )?)
 }
 
 /// Starts a real program, and returns the result object.
