@@ -73,7 +73,8 @@ def setting(name: str, value: int) -> Iterator[None]:
 def confined(box: Box, name: str, rules: str) -> Iterator[None]:
     """Has the installed launcher start under an AppArmor profile, unless a closer one matches."""
     allowed = "file, signal, ptrace, unix, network,"
-    text = f"abi <abi/3.0>,\nprofile {name} {INSTALLED.parent}/agent-* {{ {allowed} {rules} }}"
+    head = f"profile {name} {INSTALLED.parent}/agent-* flags=(attach_disconnected)"
+    text = f"abi <abi/3.0>,\n{head} {{ {allowed} {rules} }}"
     box.binary = INSTALLED
     subprocess.run(["apparmor_parser", "--add", "-K"], input=text, text=True, check=True)
     try:
