@@ -96,4 +96,21 @@ mod tests {
         let hostile = OsStr::from_bytes(b"a\x1b[2J\n\xff\xe2\x80\xae\xc3\xa9");
         assert_eq!(printable(hostile), r"a\u{1b}[2J\n\xff\u{202e}é");
     }
+
+    #[test]
+    fn any_bytes_are_shown_without_controls_and_read_back() {
+        let mut random = fastrand::Rng::with_seed(9);
+        for _ in 0..5000 {
+            let bytes =
+                (0..6).flat_map(|_| random.choice(*b"a '\"\\\n\x1b\x7f\xc2\x9b\xe2\x80\xae"));
+            let bytes: Vec<u8> = bytes.collect();
+            let (word, text) = (OsStr::from_bytes(&bytes), String::from_utf8_lossy(&bytes));
+            let (line, json) = (command_line(&[word]), json_line(&text).unwrap());
+            for shown in [&line, json.trim_end()] {
+                assert!(!shown.contains(|it: char| it.is_control() || it == '\u{202e}'));
+            }
+            assert_eq!(shell_words::split(&line).unwrap(), [printable(word)]);
+            assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
+        }
+    }
 }

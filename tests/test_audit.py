@@ -74,6 +74,13 @@ def test_no_environment_value_is_logged(each_box):
     assert "hunter2" not in text and "swordfish" not in text and "Bearer ${TOKEN}" in text
 
 
+def test_a_value_that_the_caller_wrote_into_the_command_is_not_logged(box):
+    log = box.outside / "log"
+    options = ["--audit", log, "--env", "TOKEN=hunter2"]
+    box.sh("git push hunter2", *options, profile=rules(box, NO_PUSH))
+    assert "hunter2" not in log.read_text() and log.read_text().count("git push ${TOKEN}") == 2
+
+
 def test_hostile_arguments_stay_inside_one_record(each_box):
     log = each_box.outside / "log"
     argument = '\n{"event": "outcome"}\n\x1b[2J\x9b\u202e\U0001f600'

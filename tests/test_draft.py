@@ -349,3 +349,12 @@ def test_a_draft_stored_in_format_1_opens(box):
     draft.must("undo")
     assert draft.changes() == {"made": "added", "new": "added"}
     assert draft.changes("protected") == {"new": True}
+
+
+@needs("git")
+def test_git_takes_a_patch_that_cannot_clear_a_path(box, draft):
+    box.must(r"printf '\0' | tee binary src/deep/binary; mkdir -p hollow/empty")
+    draft.sh("rm -r binary src hollow; mkdir binary; echo x | tee binary/new src hollow file")
+    box.must("git apply " + box.write("patch", draft.must("diff")).name)
+    assert (box.workspace / "file").read_text() == "x\n"
+    assert (box.workspace / "src/a").exists()

@@ -103,6 +103,26 @@ def test_a_reset_is_not_turned_into_a_clean_end(box, world):
     assert run(box, code) == "b'part'\nreset\n"
 
 
+def test_a_reset_reaches_a_client_that_only_sends(box, world):
+    def serve(peer):
+        peer.settimeout(2)
+        peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        with peer:
+            while True:
+                peer.sendall(bytes(1 << 16))
+
+    world.tcp(SHARED, 7000, serve)
+    code = """
+        client = socket.create_connection(("example.com", 7000))
+        try:
+            while True:
+                client.sendall(bytes(1 << 16))
+        except ConnectionError:
+            print("reset")
+    """
+    assert run(box, code) == "reset\n"
+
+
 def test_urgent_data_does_not_stall_the_stream(box, world):
     world.tcp(SHARED, 7000, echo)
     code = """

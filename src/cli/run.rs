@@ -66,7 +66,7 @@ pub fn execute_with(
             plan.network.observe();
         }
         if let Some(file) = &plan.audit {
-            let audit = Audit::open(file)?;
+            let audit = Audit::open(file, &plan.environment)?;
             audit.start(
                 &job,
                 &arguments.options.profile.to_string_lossy(),

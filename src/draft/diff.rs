@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -12,7 +12,7 @@ use similar::{Algorithm, DiffTag};
 
 use super::changes::Change;
 use super::folder::Layers;
-use super::node::{Kind, Node};
+use super::node::{Kind, Node, is_folder};
 use super::status;
 use super::tree::Tree;
 use crate::text::printable;
@@ -35,6 +35,8 @@ pub struct Patch<W> {
     escape: bool,
     colour: bool,
     commented: bool,
+    /// The last path that changed between file and folder, and that a patch cannot clear.
+    in_the_way: Option<PathBuf>,
 }
 
 /// One version of a path, as git sees it.
@@ -98,6 +100,27 @@ fn git_refuses(path: &Path, new: Option<Node>) -> bool {
     })
 }
 
+/// Whether a patch can remove all that stands at `top`. Git stops halfway at what is left.
+fn patch_can_clear(real: &Tree, top: &Path) -> Result<bool> {
+    let mut paths = vec![top.to_owned()];
+    while let Some(path) = paths.pop() {
+        let node = real.existing(&path)?;
+        let goes = match node.kind {
+            Kind::File | Kind::Symlink => read_blob(real, &path, node, false)?.is_some(),
+            Kind::Folder => {
+                let names = real.names(&path)?;
+                paths.extend(names.iter().map(|name| path.join(name)));
+                !names.is_empty() || path == top
+            }
+            _ => false,
+        };
+        if !goes || git_refuses(&path, None) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 fn hunk_range(lines: Range<usize>) -> String {
     match lines.len() {
         0 => format!("{},0", lines.start),
@@ -113,12 +136,21 @@ impl<W: Write> Patch<W> {
             escape,
             colour,
             commented: false,
+            in_the_way: None,
         }
     }
 
     pub fn add(&mut self, layers: &Layers, change: &Change) -> Result<()> {
         let path = &change.path;
-        self.commented = git_refuses(path, change.new);
+        if change.old.is_some()
+            && change.new.is_some()
+            && is_folder(change.old) != is_folder(change.new)
+            && !patch_can_clear(&layers.real, path)?
+        {
+            self.in_the_way = Some(path.clone());
+        }
+        let is_blocked = (self.in_the_way.as_ref()).is_some_and(|top| path.starts_with(top));
+        self.commented = is_blocked || git_refuses(path, change.new);
         let has_blob = |node: &Node| matches!(node.kind, Kind::File | Kind::Symlink);
         let read = |tree, node: Option<Node>| {
             node.filter(has_blob)

@@ -31,13 +31,19 @@ pub async fn serve(shared: &Shared, client: TcpStream, address: SocketAddr, send
         outlives_server: Cell::new(false),
     };
     if let Err(stop) = connection.serve(address).await {
-        if let Stop::Refused(refusal) = stop {
-            shared.report.refuse(&refusal);
+        if let Stop::Refused(refusal) = &stop {
+            shared.report.refuse(refusal);
         }
         connection.sending.take();
-        let _ = timeout(LAST_BYTES, flush(&client)).await;
-        reset_on_close(&client);
+        abort(&client, &stop).await;
     }
+}
+
+async fn abort(peer: &TcpStream, cause: &Stop) {
+    if !matches!(cause, Stop::SenderNeverReads) {
+        let _ = timeout(LAST_BYTES, flush(peer)).await;
+    }
+    reset_on_close(peer);
 }
 
 pub struct Connection<'a> {
@@ -96,18 +102,23 @@ impl Connection<'_> {
         server: &TcpStream,
     ) -> Result<(), Stop> {
         // A peer that takes no more may have left an answer, so the other direction goes on.
-        let broken = Cell::new(false);
-        let end = async |result, receiver: Option<&TcpStream>| {
+        let (broken, one_has_ended) = (Cell::new(false), Cell::new(false));
+        let end = async |result, sender: &TcpStream, receiver: Option<&TcpStream>| {
+            let is_unheard = matches!(result, Err(Stop::ReceiverFailed));
             match (result, receiver) {
                 (Ok(()), Some(receiver)) if !broken.get() => finish_sending(receiver).await,
                 (Ok(()), _) => {}
                 (Err(Stop::ReceiverFailed), _) => broken.set(true),
                 (Err(stop), _) => return Err(stop),
             }
-            Ok(())
+            match one_has_ended.replace(true) {
+                true if broken.get() => Err(Stop::ReceiverFailed),
+                false if is_unheard => Reader::new(sender, &self.shared.pump).discard().await,
+                _ => Ok(()),
+            }
         };
         let upload = async {
-            end(upload.await, Some(server)).await?;
+            end(upload.await, self.client, Some(server)).await?;
             if !self.outlives_server.get() {
                 self.sending.take();
             }
@@ -115,16 +126,14 @@ impl Connection<'_> {
         };
         let download = async {
             let result = self.shared.pump.copy(server, self.client, u64::MAX).await;
-            end(result, (!self.outlives_server.get()).then_some(self.client)).await
+            let receiver = (!self.outlives_server.get()).then_some(self.client);
+            end(result, server, receiver).await
         };
-        match both(upload, download).await {
-            Ok(()) if !broken.get() => Ok(()),
-            result => {
-                let _ = timeout(LAST_BYTES, flush(server)).await;
-                reset_on_close(server);
-                result.and(Err(Stop::ReceiverFailed))
-            }
+        let result = both(upload, download).await;
+        if let Err(stop) = &result {
+            abort(server, stop).await;
         }
+        result
     }
 
     pub fn outright(&self, reason: &str) -> Stop {

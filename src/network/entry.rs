@@ -52,7 +52,10 @@ impl FromStr for Hosts {
                 address.to_canonical() == address,
                 "write an IPv4 range as in 192.0.2.0/24"
             );
-            return Ok(Self::Range(range));
+            return match is_single(&range) {
+                true => start.parse(),
+                false => Ok(Self::Range(range)),
+            };
         }
         if let Some(parent) = text.strip_prefix('.') {
             bail!("write `*.{parent}` for the names below it, and `{parent}` for itself");
@@ -181,6 +184,8 @@ mod tests {
             ("example.com:", "1 to 65535"),
             ("LOCALHOST:3000", "--forward"),
             ("0.0.0.0:3000", "--forward"),
+            ("0.0.0.0/32", "--forward"),
+            ("::/128", "--forward"),
             ("10.1.2.3/8", "write `10.0.0.0/8`"),
             ("10.0.0.0/33", "192.0.2.0/24"),
             ("::ffff:10.0.0.0/104", "192.0.2.0/24"),

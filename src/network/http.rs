@@ -145,12 +145,16 @@ fn fields<'a>(headers: impl Iterator<Item = &'a Header<'a>>) -> Vec<u8> {
 const BROKEN_CHUNK: &str = "the request's chunked body is malformed";
 
 pub fn chunk_size(bytes: &[u8]) -> Parsed<u64> {
-    Ok(
-        match httparse::parse_chunk_size(bytes).or(Err(BROKEN_CHUNK))? {
-            Status::Complete((length, size)) => Some((size, length)),
-            Status::Partial => None,
-        },
-    )
+    // Left to itself, the parser takes no digits for zero and reads on past a bare line feed.
+    let Some(end) = bytes.iter().position(|byte| *byte == b'\n') else {
+        return Ok(None);
+    };
+    match httparse::parse_chunk_size(&bytes[..=end]) {
+        Ok(Status::Complete((length, size))) if bytes[0].is_ascii_hexdigit() => {
+            Ok(Some((size, length)))
+        }
+        _ => Err(BROKEN_CHUNK),
+    }
 }
 
 pub fn chunk_end(bytes: &[u8]) -> Parsed<()> {
@@ -237,6 +241,21 @@ mod tests {
             "PUT / HTTP/1.0\r\nTransfer-Encoding: chunked",
         ] {
             assert!(parse(&format!("{head}\r\n\r\n")).is_err(), "{head}");
+        }
+    }
+
+    #[test]
+    fn a_chunk_size_is_digits_on_a_line_of_their_own() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let pieces = ["", "0", "1f", ";a", "\r\n", "\n"];
+        for _ in 0..5000 {
+            let text: String = (0..4).flat_map(|_| random.choice(pieces)).collect();
+            let expected = text.split_once('\n').map(|(line, _)| {
+                let digits = line.strip_suffix('\r')?.split(';').next()?;
+                Some((u64::from_str_radix(digits, 16).ok()?, line.len() + 1))
+            });
+            let expected = expected.map(|size| size.ok_or(BROKEN_CHUNK)).transpose();
+            assert_eq!(chunk_size(text.as_bytes()), expected, "{text:?}");
         }
     }
 

@@ -13,12 +13,14 @@ use tokio::net::TcpStream;
 
 /// The most that is moved at once, and so the most that a stalled direction can hold.
 const LARGEST_STEP: usize = 128 << 10;
+const MOST_DISCARDED: usize = 16 << 20;
 
 /// Why one direction of a connection ended before its sender closed it.
 #[derive(Debug)]
 pub enum Stop {
     SenderFailed,
     ReceiverFailed,
+    SenderNeverReads,
     Refused(Refusal),
 }
 
@@ -142,6 +144,18 @@ impl<'a> Reader<'a> {
         };
         let more = self.from.async_io(Interest::READABLE, read).await;
         more.or(Err(Stop::SenderFailed))
+    }
+
+    /// Drops what has nowhere to go: a sender that is held up would never learn of the failure.
+    pub async fn discard(mut self) -> Result<(), Stop> {
+        let mut discarded = 0;
+        while let Ok(true) = self.fill().await {
+            discarded += std::mem::take(&mut self.held).len();
+            if discarded > MOST_DISCARDED {
+                return Err(Stop::SenderNeverReads);
+            }
+        }
+        Ok(())
     }
 
     /// Passes `length` bytes on unread, or fewer if the sender closes first.

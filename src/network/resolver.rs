@@ -3,13 +3,15 @@
 use super::host::Name;
 use super::inside::RESOLVER;
 use simple_dns::rdata::RData;
-use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, RCODE, ResourceRecord};
 use std::net::{IpAddr, Ipv4Addr};
 
 /// Each name keeps a listener for each of its ports until the run ends.
 pub const MOST_NAMES: usize = 1024;
 const TIME_TO_LIVE: u32 = 60;
 const RECORD_COUNTS: std::ops::Range<usize> = 6..12;
+const ADDRESS: [u8; 2] = [0, 1];
+const ANY: [u8; 2] = [0, 255];
 
 /// The loopback addresses that stand in for names inside.
 #[derive(Default)]
@@ -37,22 +39,38 @@ impl StandIns {
     }
 }
 
-pub struct Query<'a>(Packet<'a>);
+pub struct Query<'a> {
+    packet: Packet<'a>,
+    /// The type of record that is asked for, as it was sent.
+    kind: [u8; 2],
+}
+
+/// Where the type stands in the first question: after its name, which ends with an empty label.
+fn kind_in(message: &mut [u8]) -> Option<&mut [u8; 2]> {
+    let mut end = RECORD_COUNTS.end;
+    while let length @ 1.. = *message.get(end)? {
+        // A greater length points to an earlier name, and there is none.
+        end += (length < 64).then_some(usize::from(length) + 1)?;
+    }
+    message[end + 1..].first_chunk_mut()
+}
 
 impl<'a> Query<'a> {
     pub fn parse(bytes: &'a mut [u8]) -> Option<Self> {
         // Only the question matters, so the command gets no use of the parsers for records.
         bytes.get_mut(RECORD_COUNTS)?.fill(0);
+        // The parser refuses a type that it does not know, and a client with no answer stalls.
+        let kind = std::mem::replace(kind_in(bytes)?, ADDRESS);
         let packet = Packet::parse(bytes).ok()?;
         let is_query = !packet.has_flags(PacketFlag::RESPONSE)
             && packet.opcode() == OPCODE::StandardQuery
             && packet.questions.len() == 1;
-        is_query.then_some(Self(packet))
+        is_query.then_some(Self { packet, kind })
     }
 
     /// The host asked about. Queries for other records, such as reverse look-ups, name none.
     pub fn host(&self) -> Option<Name> {
-        let question = &self.0.questions[0];
+        let question = &self.packet.questions[0];
         let labels: Vec<_> = question.qname.as_bytes().collect();
         let is_plain = |label: &&[u8]| label.is_ascii() && !label.contains(&b'.');
         let name = String::from_utf8(labels.join(&b'.')).ok()?;
@@ -63,16 +81,16 @@ impl<'a> Query<'a> {
 
     /// With no address, the name does not exist. With one, it has that record and no other.
     pub fn reply(&self, address: Option<Ipv4Addr>) -> Option<Vec<u8>> {
-        let question = &self.0.questions[0];
-        let mut reply = Packet::new_reply(self.0.id());
+        let question = &self.packet.questions[0];
+        let mut reply = Packet::new_reply(self.packet.id());
         reply.set_flags(PacketFlag::AUTHORITATIVE_ANSWER | PacketFlag::RECURSION_AVAILABLE);
-        if self.0.has_flags(PacketFlag::RECURSION_DESIRED) {
+        if self.packet.has_flags(PacketFlag::RECURSION_DESIRED) {
             reply.set_flags(PacketFlag::RECURSION_DESIRED);
         }
         reply.questions.push(question.clone());
         match address {
             None => *reply.rcode_mut() = RCODE::NameError,
-            Some(address) if matches!(question.qtype, QTYPE::TYPE(TYPE::A) | QTYPE::ANY) => {
+            Some(address) if matches!(self.kind, ADDRESS | ANY) => {
                 let (name, data) = (question.qname.clone(), RData::A(address.into()));
                 let record = ResourceRecord::new(name, CLASS::IN, TIME_TO_LIVE, data);
                 reply.answers.push(record);
@@ -80,7 +98,9 @@ impl<'a> Query<'a> {
             Some(_) => {}
         }
         // Compressed, the longest name still fits in 512 bytes.
-        reply.build_bytes_vec_compressed().ok()
+        let mut bytes = reply.build_bytes_vec_compressed().ok()?;
+        *kind_in(&mut bytes)? = self.kind;
+        Some(bytes)
     }
 }
 
@@ -122,6 +142,18 @@ mod tests {
         assert_eq!(outcome(1, Some(RESOLVER)), (RCODE::NoError, 1));
         assert_eq!(outcome(28, Some(RESOLVER)), (RCODE::NoError, 0));
         assert_eq!(outcome(1, None), (RCODE::NameError, 0));
+    }
+
+    #[test]
+    fn a_question_of_any_type_is_answered_and_repeated() {
+        for kind in 0..=255 {
+            let asked = query(&["example", "com"], kind);
+            let mut bytes = asked.clone();
+            let reply = Query::parse(&mut bytes).unwrap().reply(Some(RESOLVER));
+            let reply = reply.unwrap();
+            assert!(reply[12..].starts_with(&asked[12..]));
+            assert_eq!(reply[7], u8::from(matches!(kind, 1 | 255)));
+        }
     }
 
     #[test]

@@ -1,9 +1,10 @@
 //! Reads the server names in a TLS ClientHello. Nothing is decrypted or changed.
 
 use super::host::Host;
-use tls_parser::{TlsExtension, TlsExtensionType, TlsMessage, TlsMessageHandshake, TlsRecordType};
+use std::cmp::Ordering;
+use tls_parser::{TlsExtension, TlsExtensionType, TlsHandshakeType, TlsRecordType};
 use tls_parser::{parse_tls_extension_sni_content, parse_tls_extension_unknown};
-use tls_parser::{parse_tls_message_handshake, parse_tls_raw_record};
+use tls_parser::{parse_tls_handshake_client_hello, parse_tls_raw_record};
 
 /// The first byte of every TLS connection.
 pub const HANDSHAKE: u8 = TlsRecordType::Handshake.0;
@@ -35,13 +36,16 @@ impl Hello {
                 Err(error) if error.is_incomplete() => return Reading::Incomplete,
                 _ => break,
             }
-            match parse_tls_message_handshake(&self.message) {
-                Ok(([], TlsMessage::Handshake(TlsMessageHandshake::ClientHello(hello)))) => {
-                    let names = server_names(hello.ext.unwrap_or_default());
-                    return names.map_or(Reading::Malformed, Reading::Names);
+            // The parser cannot tell a message that is still arriving from one that is broken.
+            if let [kind, a, b, c, ref body @ ..] = self.message[..] {
+                match body.len().cmp(&(u32::from_be_bytes([0, a, b, c]) as usize)) {
+                    _ if kind != TlsHandshakeType::ClientHello.0 => break,
+                    Ordering::Less => {}
+                    Ordering::Equal => {
+                        return server_names(body).map_or(Reading::Malformed, Reading::Names);
+                    }
+                    Ordering::Greater => break,
                 }
-                Err(error) if error.is_incomplete() => {}
-                _ => break,
             }
         }
         Reading::Malformed
@@ -49,7 +53,12 @@ impl Hello {
 }
 
 /// Every name counts, since servers differ in which of several they use.
-fn server_names(mut extensions: &[u8]) -> Option<Vec<Host>> {
+fn server_names(body: &[u8]) -> Option<Vec<Host>> {
+    // Extensions that overrun the message are left unread, and must not pass for none.
+    let ([], hello) = parse_tls_handshake_client_hello(body).ok()? else {
+        return None;
+    };
+    let mut extensions = hello.ext.unwrap_or_default();
     let mut hosts = Vec::new();
     while !extensions.is_empty() {
         let (rest, extension) = parse_tls_extension_unknown(extensions).ok()?;
@@ -141,6 +150,20 @@ mod tests {
         }
         let endless = [HANDSHAKE, 3, 1, 0, 0].repeat(LONGEST_HELLO);
         assert_eq!(Hello::default().read(&endless), Reading::Malformed);
+    }
+
+    #[test]
+    fn a_whole_message_with_a_short_body_is_malformed() {
+        let extensions = naming(&["a.example"]);
+        let body = &hello(&extensions)[4..];
+        for length in 0..body.len() {
+            let message = [vec![1], counted(3, &body[..length])].concat();
+            let expected = match length == body.len() - extensions.len() - 2 {
+                true => names(&[]),
+                false => Reading::Malformed,
+            };
+            assert_eq!(Hello::default().read(&records(&message, 99)), expected);
+        }
     }
 
     #[test]

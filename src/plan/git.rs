@@ -157,4 +157,21 @@ mod tests {
         assert_eq!(setting(text, "user", "name"), Some("C D"));
         assert_eq!(setting(text, "user", "email"), None);
     }
+
+    #[test]
+    fn no_other_section_key_or_comment_supplies_a_setting() {
+        let headers = ["[user]", " [USER] ; me", "[user \"x\"]", "[core]"];
+        let keys = ["name", "\tNAME ", "names", "# name", ";name"];
+        let mut random = fastrand::Rng::with_seed(9);
+        for _ in 0..2000 {
+            let (mut text, mut expected) = (String::new(), None);
+            for value in ["a", "b = c", "[user]"] {
+                let (header, key) = (random.usize(..headers.len()), random.usize(..keys.len()));
+                let end = ["\n", " \r\n"][random.usize(..2)];
+                text += &format!("{}{end}{}= {value}{end}", headers[header], keys[key]);
+                expected = (header < 2 && key < 2).then_some(value).or(expected);
+            }
+            assert_eq!(setting(&text, "user", "name"), expected, "{text}");
+        }
+    }
 }

@@ -197,4 +197,25 @@ mod tests {
             assert!(text.parse::<Limit<Count>>().is_err(), "{text}");
         }
     }
+
+    #[test]
+    fn any_text_is_refused_or_is_a_bound_that_reads_back() {
+        let pieces = "0 1 25 . e - + s m M h ns k iB % 18446744073709551615".split(' ');
+        let pieces: Vec<_> = pieces.chain([" "]).collect();
+        let mut random = fastrand::Rng::with_seed(9);
+        let mut times = 0;
+        for _ in 0..20_000 {
+            let chosen = (0..random.usize(1..6)).map(|_| pieces[random.usize(..pieces.len())]);
+            let text: String = chosen.collect();
+            if let Ok(Limit(Some(time))) = text.parse::<Limit<Time>>() {
+                assert_eq!(time.to_string().parse(), Ok(time), "{text}");
+                times += 1;
+            }
+            if let Ok(Limit(Some(Count(count)))) = text.parse() {
+                let size = text.trim_start_matches([' ', '+']).parse();
+                assert_eq!(size, Ok(Limit(Some(Bytes(count)))), "{text}");
+            }
+        }
+        assert!(times > 500);
+    }
 }

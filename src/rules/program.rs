@@ -173,3 +173,24 @@ impl Shebang {
             .then(|| words.map(OsString::from).collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_that_follows_the_interpreter_is_one_argument() {
+        let mut random = fastrand::Rng::with_seed(9);
+        for _ in 0..2000 {
+            let [before, between, after] = [(); 3].map(|()| ["", " ", "\t "][random.usize(..3)]);
+            let interpreter = ["/bin/sh", "a\r", "#!"][random.usize(..3)];
+            let argument = ["", "-e", "-S a\t b", "\r"][random.usize(..4)];
+            let end = ["", "\n", "\n x", "\0 x"][random.usize(..4)];
+            let line = format!("#!{before}{interpreter} {between}{argument}{after}{end}");
+            let mut expected = vec![interpreter, argument];
+            expected.retain(|word| !word.is_empty());
+            assert_eq!(Shebang::parse(line.as_bytes()).unwrap().words(), expected);
+            assert!(Shebang::parse(format!("#!{before}{end}").as_bytes()).is_none());
+        }
+    }
+}

@@ -6,13 +6,14 @@ use crate::profile::Verdict;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{File, Permissions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 const VERSION: u32 = 1;
@@ -30,7 +31,7 @@ pub struct Audit {
     /// Tells this run's records from those of others that share the file.
     run: String,
     /// Each value, and the `${NAME}` that stands for it.
-    secrets: OnceLock<Vec<(String, String)>>,
+    secrets: Vec<(String, String)>,
 }
 
 #[derive(Serialize)]
@@ -55,45 +56,26 @@ pub struct Judged<'a> {
 
 impl Audit {
     /// `path` has had its links resolved, with care for those that the workspace controls.
-    pub fn open(path: &Path) -> Result<Self> {
+    /// A value of `environment` that turns up in a command is written as `${NAME}`.
+    pub fn open(path: &Path, environment: &BTreeMap<OsString, OsString>) -> Result<Self> {
         let file = open_log(path)
             .with_context(|| format!("cannot use {} as the audit log", path.display()))?;
         Ok(Self {
             path: path.into(),
             file: Mutex::new(Some(file)),
             run: format!("{:016x}", RandomState::new().hash_one(std::process::id())),
-            secrets: OnceLock::new(),
+            secrets: secrets_in(environment),
         })
     }
 
     pub fn start(&self, job: &Job, profile: &str, workspace: &Path) -> Result<()> {
         let details = json!({
-            "command": job.display(),
+            "command": self.concealed(&job.display()),
             "profile": profile,
             "workspace": workspace.to_string_lossy(),
             "uid": nix::unistd::getuid().as_raw(),
         });
         self.write("start", details)
-    }
-
-    /// From now on, a value that the shell has put into an argument is written as `${NAME}`.
-    pub fn conceal(&self, environment: &[OsString]) {
-        let mut secrets = Vec::new();
-        for variable in environment.iter().map(|it| it.to_string_lossy()) {
-            if let Some((name, value)) = variable.split_once('=')
-                && value.len() >= SHORTEST_SECRET
-                && !PUBLIC_VARIABLES.contains(&name)
-                && !(value.starts_with('/') && Path::new(value).is_dir())
-            {
-                let stand_in = format!("${{{name}}}");
-                // Refusals hold the command as it is shown, with escapes.
-                let shown = crate::text::printable(value).replace('\'', r"'\''");
-                secrets.extend((shown != value).then(|| (shown, stand_in.clone())));
-                secrets.push((value.to_owned(), stand_in));
-            }
-        }
-        secrets.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
-        let _ = self.secrets.set(secrets);
     }
 
     pub fn exec(&self, exec: &Judged) -> Result<()> {
@@ -136,7 +118,7 @@ impl Audit {
     }
 
     fn concealed(&self, text: &str) -> String {
-        let secrets = self.secrets.get().into_iter().flatten();
+        let secrets = self.secrets.iter();
         secrets.fold(text.into(), |text, (value, name)| text.replace(value, name))
     }
 
@@ -156,6 +138,26 @@ impl Audit {
         *slot = Some(file);
         Ok(())
     }
+}
+
+/// The longest come first, since one value may hold another.
+fn secrets_in(environment: &BTreeMap<OsString, OsString>) -> Vec<(String, String)> {
+    let mut secrets = Vec::new();
+    for (name, value) in environment {
+        let (name, text) = (name.to_string_lossy(), value.to_string_lossy());
+        if text.len() >= SHORTEST_SECRET
+            && !PUBLIC_VARIABLES.contains(&&*name)
+            && !(text.starts_with('/') && Path::new(value).is_dir())
+        {
+            // A command is also recorded as it is shown: with escapes, and perhaps in quotes.
+            let shown = crate::text::printable(value);
+            let mut forms = vec![shown.replace('\'', r"'\''"), shown, text.into()];
+            forms.dedup();
+            secrets.extend(forms.into_iter().map(|form| (form, format!("${{{name}}}"))));
+        }
+    }
+    secrets.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
+    secrets
 }
 
 fn open_log(path: &Path) -> Result<File> {

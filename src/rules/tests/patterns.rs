@@ -129,3 +129,12 @@ fn open_words_match_as_an_exhaustive_search_does() {
     }
     assert!(matches > 1000);
 }
+
+#[test]
+fn a_pasted_lookalike_is_an_error_unless_it_is_quoted() {
+    for text in ["git\u{a0}push", "rm \u{2013}r", "rm \u{201c}a b\u{201d}"] {
+        let message = Pattern::parse(text).unwrap_err().to_string();
+        assert!(message.contains("retype it"), "{text}");
+    }
+    assert!(Pattern::parse("rm 'a\u{2013}b'").is_ok());
+}

@@ -25,7 +25,6 @@ pub struct Request {
     /// As the kernel will pass it to a script's interpreter.
     pub path: PathBuf,
     pub argv: Vec<OsString>,
-    environment: u64,
 }
 
 impl Caller {
@@ -43,12 +42,7 @@ impl Caller {
         Ok(Request {
             path,
             argv: memory.strings(rest[1])?,
-            environment: rest[2],
         })
-    }
-
-    pub fn environment(self, request: &Request) -> nix::Result<Vec<OsString>> {
-        Memory::of(self.0).strings(request.environment)
     }
 
     pub fn loaded_stamp(self) -> io::Result<Stamp> {

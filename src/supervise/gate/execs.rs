@@ -50,9 +50,6 @@ impl Gate {
         };
         if self.listener.is_none() {
             self.listener = Some(Listener::new(listener.as_fd().try_clone_to_owned()?));
-            if let Some(audit) = &self.journal.audit {
-                audit.conceal(&caller.environment(&request)?);
-            }
         }
         // With no such program the kernel gives its own error, as a search of PATH expects.
         let mut note = None;
