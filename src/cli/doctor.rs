@@ -2,6 +2,7 @@
 
 use super::arguments::Options;
 use super::explain::{self, Page};
+use super::promises::promises;
 use crate::outcome::Ending;
 use crate::plan::{Isolation, Plan};
 use crate::supervise::{probe, refusal};
@@ -56,7 +57,7 @@ pub fn run(options: &Options, words: &[OsString]) -> Result<u8> {
             page.row("launch", "works");
             explain::isolation(&mut page, probe);
             explain::limits(&mut page, plan, probe);
-            explain::promises(&mut page, plan, &probe.enforcement);
+            promises(&mut page, plan, &probe.enforcement);
         }
         Err(error) => page.row("launch", format!("FAILS: {error:#}")),
     }

@@ -1,7 +1,7 @@
 //! `agent-exec explain`: what a run would get, taken from a sandbox that is really built.
 
 use super::arguments::Options;
-pub use super::promises::promises;
+use super::promises::promises;
 use crate::plan::{Access, Enforcement, Origin, Plan, Promise};
 use crate::profile::Rule;
 use crate::supervise::limits::cgroup::Controller;

@@ -15,7 +15,7 @@ use nix::unistd::{self, Whence};
 use super::node::{Kind, Node, Time};
 use super::progress::Progress;
 use super::tree::Tree;
-use crate::sys::files;
+use crate::sys::xattr;
 
 /// A path in a tree.
 pub type Place<'a> = (&'a Tree, &'a Path);
@@ -107,10 +107,10 @@ pub fn metadata(like: Node, to: Place) -> Result<()> {
 /// may set them and the file system can hold them. File capabilities never pass to new contents.
 pub fn attributes(from: Place, to: Place) -> Result<()> {
     let source = from.0.read(from.1)?;
-    for name in files::attribute_names(&source)? {
-        if let Some(value) = files::attribute(&source, &name)?
+    for name in xattr::names(&source)? {
+        if let Some(value) = xattr::get(&source, &name)?
             && name != c"security.capability"
-            && let Err(error) = files::set_attribute(to.0.read(to.1)?, &name, &value)
+            && let Err(error) = xattr::set(to.0.read(to.1)?, &name, &value)
             && error.kind() == io::ErrorKind::StorageFull
         {
             return Err(error).with_context(|| format!("cannot write to {}", to.0.path.display()));

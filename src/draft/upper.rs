@@ -14,19 +14,19 @@ use super::folder::Layers;
 use super::node::{Kind, Node, is_folder};
 use super::progress::Progress;
 use super::{changes, copy};
-use crate::sys::files;
+use crate::sys::xattr;
 
 const OPAQUE: &CStr = c"user.overlay.opaque";
 const ORIGIN: &CStr = c"user.overlay.origin";
 
 /// Whether the folder hides the real folder of its name.
 pub fn is_opaque(layers: &Layers, path: &Path) -> Result<bool> {
-    Ok(files::attribute(layers.upper.read(path)?, OPAQUE)?.as_deref() == Some(b"y"))
+    Ok(xattr::get(layers.upper.read(path)?, OPAQUE)?.as_deref() == Some(b"y"))
 }
 
 /// Whether the file or folder began as a copy of a real one.
 pub fn was_copied_up(layers: &Layers, path: &Path) -> Result<bool> {
-    Ok(files::attribute(layers.upper.read(path)?, ORIGIN)?.is_some())
+    Ok(xattr::get(layers.upper.read(path)?, ORIGIN)?.is_some())
 }
 
 /// The names in a folder that the draft has touched: its own, and the real ones that it masks.
@@ -57,13 +57,13 @@ fn itemise(layers: &Layers, folder: &Path) -> Result<()> {
             match layers.upper.node(&path)? {
                 None => layers.upper.make_whiteout(&path)?,
                 Some(node) if node.is_folder() => {
-                    files::set_attribute(layers.upper.read(&path)?, OPAQUE, b"y")?
+                    xattr::set(layers.upper.read(&path)?, OPAQUE, b"y")?
                 }
                 Some(_) => {}
             }
         }
     }
-    Ok(files::remove_attribute(layers.upper.read(folder)?, OPAQUE)?)
+    Ok(xattr::remove(layers.upper.read(folder)?, OPAQUE)?)
 }
 
 pub fn itemise_all(layers: &Layers) -> Result<()> {
@@ -131,7 +131,7 @@ pub fn revert(layers: &Layers, path: &Path) -> Result<()> {
             (Some(drafted), Some(real)) if drafted.kind == Kind::Whiteout && real.is_folder() => {
                 let scratch = layers.folder.scratch()?;
                 folder.make_folder(scratch)?;
-                files::set_attribute(folder.read(scratch)?, OPAQUE, b"y")?;
+                xattr::set(folder.read(scratch)?, OPAQUE, b"y")?;
                 folder.set_mode(scratch, real.mode)?;
                 folder.rename_with(scratch, &layers.upper, parent, RenameFlags::RENAME_EXCHANGE)?;
             }

@@ -140,7 +140,7 @@ impl View {
     }
 
     /// Grants reading of a path that nobody named, if it exists and no command could have chosen it.
-    pub fn offer(&mut self, path: &Path, origin: Origin) -> bool {
+    pub(super) fn offer(&mut self, path: &Path, origin: Origin) -> bool {
         let found = self.resolve_trusted(path);
         found
             .map(|found| self.add(found, Access::Read, origin))
@@ -188,6 +188,12 @@ impl View {
     pub fn has_grant_in(&self, folder: &Path) -> bool {
         let next = self.grants.range(folder.to_owned()..).next();
         next.is_some_and(|(path, _)| path.starts_with(folder))
+    }
+
+    /// Whether a folder is visible just because it lies in the installed system, as /usr/src/app does.
+    pub(super) fn shows_only_as_system(&self, folder: &Path) -> bool {
+        let origin = self.covering(folder).map(|grant| grant.origin);
+        origin == Some(Origin::System) && !self.has_grant_in(folder)
     }
 
     /// The caller's home path, unless a private folder cannot stand there.

@@ -100,13 +100,8 @@ impl Plan {
         let mut view = View::default();
         view.add_chosen(&workspace, workspace_access, &profile.filesystem, &place)?;
         // So that the workspace is also there under the name that it was given by.
-        view.links.extend(
-            request
-                .workspace
-                .iter()
-                .flat_map(|named| paths::resolve(named))
-                .flat_map(|found| found.links),
-        );
+        let named = request.workspace.iter().flat_map(|it| paths::resolve(it));
+        view.links.extend(named.flat_map(|found| found.links));
         let mut guards = guards::Wanted::default();
         git::add(&mut view, &mut guards, &workspace, request.git_write)?;
 
@@ -140,25 +135,13 @@ impl Plan {
         let home = view.choose_home(&caller);
         view.settle(&home, caller.is_root() && draft.is_none());
         if let Some(draft) = &draft {
-            ensure!(
-                view.covering(draft).is_none() && !workspace.starts_with(draft),
-                "the draft folder {} overlaps a folder that the command can reach; choose one outside the workspace and other grants",
-                draft.display()
-            );
+            check_draft(draft, &workspace, &view)?;
         }
-        guards.own.extend(
-            audit
-                .clone()
-                .map(|file| (file, false))
-                .into_iter()
-                .chain(state.clone().map(|folder| (folder, true))),
-        );
-        if workspace_access == WorkspaceAccess::None
-            && view
-                .covering(&workspace)
-                .is_some_and(|grant| grant.origin == Origin::System)
-            && !view.has_grant_in(&workspace)
-        {
+        guards.own.extend(audit.clone().map(|file| (file, false)));
+        guards
+            .own
+            .extend(state.clone().map(|folder| (folder, true)));
+        if workspace_access == WorkspaceAccess::None && view.shows_only_as_system(&workspace) {
             guards.hide.push(workspace.clone());
         }
         guards.protect.extend(request.trusted_files.iter().cloned());
@@ -214,4 +197,13 @@ impl Plan {
             cwd: self.working_directory(&self.home).into(),
         }
     }
+}
+
+fn check_draft(draft: &Path, workspace: &Path, view: &View) -> Result<()> {
+    ensure!(
+        view.covering(draft).is_none() && !workspace.starts_with(draft),
+        "the draft folder {} overlaps a folder that the command can reach; choose one outside the workspace and other grants",
+        draft.display()
+    );
+    Ok(())
 }

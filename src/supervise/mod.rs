@@ -10,7 +10,7 @@ mod init;
 pub mod journal;
 mod launch;
 pub mod limits;
-pub mod output;
+mod output;
 mod peek;
 pub mod refusal;
 mod session;

@@ -3,7 +3,7 @@
 use super::clip::Clip;
 use super::stdio::Outputs;
 use crate::confine::streams;
-pub use crate::text::Patient;
+use crate::text::Patient;
 use anyhow::{Context, Result, anyhow};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::fs::File;

@@ -1,7 +1,6 @@
 //! Thin wrappers over the kernel: the only unsafe code.
 
 pub mod credentials;
-pub mod files;
 pub mod glob;
 pub mod mount;
 pub mod net;

@@ -5,6 +5,10 @@ use seccompiler::sock_filter;
 use std::io;
 use std::os::fd::OwnedFd;
 
+/// The values by which a filter tells one ABI's calls from another's.
+pub const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+pub const AUDIT_ARCH_AARCH64: u32 = 0xc000_00b7;
+
 /// Installs a filter whose notifications go to the returned descriptor.
 pub fn install_with_listener(program: &[sock_filter]) -> io::Result<OwnedFd> {
     let program = libc::sock_fprog {

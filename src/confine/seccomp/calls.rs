@@ -3,6 +3,7 @@
 //! Left out, and so refused: mounts and namespaces, modules and reboot, ptrace and other
 //! processes' memory, bpf, perf, io_uring, userfaultfd, keyrings, file handles, and the clock.
 
+use crate::sys::seccomp::{AUDIT_ARCH_AARCH64, AUDIT_ARCH_X86_64};
 use syscalls::{aarch64, x86_64};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,11 +18,10 @@ impl Arch {
     #[cfg(target_arch = "aarch64")]
     pub const NATIVE: Self = Self::Aarch64;
 
-    /// The `AUDIT_ARCH_*` value that the kernel reports for this ABI.
     pub fn audit_value(self) -> u32 {
         match self {
-            Self::X86_64 => 0xc000_003e,
-            Self::Aarch64 => 0xc000_00b7,
+            Self::X86_64 => AUDIT_ARCH_X86_64,
+            Self::Aarch64 => AUDIT_ARCH_AARCH64,
         }
     }
 

@@ -142,9 +142,9 @@ impl Request {
                 UtimensatFlags::FollowSymlink,
             )?,
             Change::SetAttribute { name, value, flags } => {
-                xattr::set(&as_c_string()?, &name, &value, flags)?
+                xattr::set_by_path(&as_c_string()?, &name, &value, flags)?
             }
-            Change::RemoveAttribute(name) => xattr::remove(&as_c_string()?, &name)?,
+            Change::RemoveAttribute(name) => xattr::remove_by_path(&as_c_string()?, &name)?,
             Change::Size(length) => nix::unistd::truncate(&file, length)?,
         }
         Ok(())

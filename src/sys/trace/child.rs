@@ -74,9 +74,9 @@ fn compute_only(output: i32) -> Vec<sock_filter> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data};
     use std::mem::offset_of;
     #[cfg(target_arch = "x86_64")]
-    const ARCHITECTURE: u32 = 0xc000_003e;
+    const ARCHITECTURE: u32 = crate::sys::seccomp::AUDIT_ARCH_X86_64;
     #[cfg(target_arch = "aarch64")]
-    const ARCHITECTURE: u32 = 0xc000_00b7;
+    const ARCHITECTURE: u32 = crate::sys::seccomp::AUDIT_ARCH_AARCH64;
 
     let step = |code: u32, k, jt, jf| {
         let code = code as u16;
