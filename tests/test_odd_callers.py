@@ -152,7 +152,9 @@ def test_no_failing_call_lets_the_command_run_with_a_promise_missing(
         del most[name]
     outcomes = collections.Counter()
     for name, count in most.items():
-        for nth in range(1, count + 1):
+        # Only the walk of /etc for a root caller with no namespaces repeats a call this often.
+        turns = range(1, count + 1)
+        for nth in turns if count < 150 else {*turns[:12], *turns[:: count // 12], *turns[-12:]}:
             result = run("-e", f"trace={name}", "-e", f"inject={name}:error={error}:when={nth}")
             assert result.stdout in ("", "ran\n"), (name, nth, result.stdout)
             assert result.stdout or result.returncode != 0, (name, nth)

@@ -8,7 +8,6 @@ import random
 import re
 import signal
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -32,33 +31,32 @@ def test_no_hang_no_wrong_status_and_no_leak(each_box):
     box.write(".env", "key")
     gated = box.profile("[commands]\ndeny = ['git push']")
     mark = unique_seconds()
-    recent_duration = 0.05
 
     def launch(index):
-        nonlocal recent_duration
         chance = random.Random(index)
         status = chance.randrange(100)
-        line = f"sleep {mark} & echo {index}; exit {status}"
-        started = time.monotonic()
+        is_doomed = index % 10 == 0
+        # Half of the doomed would run on, so that some are killed however fast the machine is.
+        ending = "wait" if index % 20 == 0 else f"exit {status}"
         options = ("-p", gated) if index % 3 == 0 else ()
-        with subprocess.Popen(box.argv(*options, "-c", line), **box.settings({})) as launcher:
-            is_killed = index % 10 == 0
-            if is_killed:
-                time.sleep(chance.uniform(0, recent_duration))
-                launcher.kill()
+        words = box.argv(*options, "-c", f"sleep {mark} & echo {index}; {ending}")
+        if is_doomed:
+            # Python's threads wake too late for this. The killer holds the pipes, so the pid is not reused.
+            delay = 10 ** chance.uniform(-4, -0.5)
+            words = ["sh", "-c", f'(sleep {delay:.6f}; kill -9 $$) & exec "$@"', "sh", *words]
+        with subprocess.Popen(words, **box.settings({})) as launcher:
             # Returns only once no descriptor of its pipes is left open anywhere.
             output = launcher.communicate(timeout=PATIENCE)
-        if not is_killed:
-            recent_duration = time.monotonic() - started
-        if not (is_killed and launcher.returncode == -signal.SIGKILL):
+        was_killed = is_doomed and launcher.returncode == -signal.SIGKILL
+        if not was_killed:
             assert (launcher.returncode, output) == (status, (f"{index}\n", ""))
-        return launcher.pid, launcher.returncode == -signal.SIGKILL
+        return launcher.pid, was_killed
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
         ended = list(pool.map(launch, range(LAUNCHES)))
     killed = sum(was_killed for _, was_killed in ended)
     print(f"{LAUNCHES} launches, {killed} killed before they ended")
-    assert killed > 0
+    assert killed >= LAUNCHES // 20
     eventually(lambda: not processes_with(mark))
     # The next launch sweeps what killed ones left.
     pids = {pid for pid, _ in ended}

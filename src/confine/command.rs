@@ -6,7 +6,7 @@ use super::landlock::Walls;
 use super::seccomp::{Filter, Needs};
 use crate::job::Job;
 use crate::plan::layout::OWN_FOLDER;
-use crate::sys::process;
+use crate::sys::{process, signal_mask};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
@@ -146,9 +146,7 @@ impl<'a> Command<'a> {
             .transpose()?;
         self.set_resource_limits()
             .context("cannot set resource limits")?;
-        SigSet::empty()
-            .thread_set_mask()
-            .context("cannot unblock signals")
+        signal_mask::set(SigSet::empty()).context("cannot unblock signals")
     }
 
     fn set_resource_limits(&self) -> nix::Result<()> {

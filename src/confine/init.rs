@@ -6,11 +6,11 @@ use super::channel::{Order, Report, ToSupervisor};
 use super::command::Surroundings;
 use super::streams::InputFile;
 use crate::outcome::Usage;
-use crate::sys::{mount::Mount, process};
+use crate::sys::{mount::Mount, process, signal_mask};
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::time::TimeValLike;
 use nix::unistd::{Pid, setsid};
@@ -44,7 +44,8 @@ fn supervise_command(
         None => build::with_namespaces(setup, supervisor, taken)?,
         Some(_) => build::without_namespaces(setup, supervisor)?,
     };
-    let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC)
+    let children = signal_mask::block(Signal::SIGCHLD)
+        .and_then(|()| SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC))
         .context("cannot watch for children")?;
     // The terminal is kept, so that it does not hang up when the command closes it.
     let Surroundings { walls, terminal } = surroundings;

@@ -31,9 +31,7 @@ struct Server {
 /// `words` are the same options as they were typed.
 pub fn serve(options: &Options, words: &[OsString]) -> Result<u8> {
     let ending = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]);
-    (ending | Signal::SIGPIPE)
-        .thread_block()
-        .context("cannot block signals")?;
+    crate::sys::signal_mask::block(ending | Signal::SIGPIPE).context("cannot block signals")?;
     crate::sys::process::keep_child_statuses().context("cannot reset SIGCHLD")?;
     if options.state.is_some() {
         return serve_until(ending, options, words);

@@ -14,7 +14,7 @@ use crate::sys::net::{OwnedSocket, register};
 use anyhow::{Context, Result};
 use nix::poll::PollFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::Signal;
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
 use std::io;
@@ -69,7 +69,7 @@ impl Relay {
         let (send_entries, entries) = mpsc::channel();
         std::thread::Builder::new().spawn(move || {
             // `splice` cannot be told not to raise it.
-            let _ = SigSet::from(Signal::SIGPIPE).thread_block();
+            let _ = crate::sys::signal_mask::block(Signal::SIGPIPE);
             let shared = Shared::new(policy, journal, pump, slots as usize);
             let tasks = LocalSet::new();
             tasks.block_on(&runtime, async {

@@ -4,7 +4,7 @@ use super::gate::Attention;
 use super::limits::Watch;
 use super::terminal::Terminal;
 use crate::outcome::Ending;
-use crate::sys::process;
+use crate::sys::{process, signal_mask};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -64,7 +64,7 @@ impl Signals {
         // These would end or stop the launcher in the middle of a write, and stop its clock with it.
         let muted = handled | Signal::SIGPIPE | Signal::SIGTTOU | Signal::SIGTTIN | Signal::SIGXFSZ;
         process::keep_child_statuses().context("cannot reset SIGCHLD")?;
-        muted.thread_set_mask().context("cannot block signals")?;
+        signal_mask::set(muted).context("cannot block signals")?;
         SignalFd::with_flags(&handled, SfdFlags::SFD_CLOEXEC)
             .map(|source| Self {
                 source,
@@ -75,9 +75,7 @@ impl Signals {
 
     /// Once the sandbox is gone, so that a launcher stuck on a full pipe can still be ended.
     pub fn unblock(&self) -> Result<()> {
-        SigSet::from_iter(ENDING)
-            .thread_unblock()
-            .context("cannot unblock signals")
+        signal_mask::unblock(SigSet::from_iter(ENDING)).context("cannot unblock signals")
     }
 
     pub fn next(&self) -> Result<Signal> {
@@ -143,14 +141,13 @@ impl<'a> Control<'a> {
     /// Stops the launcher as job control would, with the tree frozen so that it outruns no limit.
     pub fn suspend(&mut self, with_own_group: bool) -> Result<()> {
         self.begin()?;
-        let stop = SigSet::from(Signal::SIGTSTP);
         if with_own_group {
             kill(Pid::from_raw(0), Signal::SIGTSTP)
         } else {
             raise(Signal::SIGTSTP)
         }?;
-        stop.thread_unblock()?;
-        stop.thread_block()?;
+        signal_mask::unblock(Signal::SIGTSTP)?;
+        signal_mask::block(Signal::SIGTSTP)?;
         self.end()
     }
 }

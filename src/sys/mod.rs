@@ -7,6 +7,7 @@ pub mod net;
 pub mod notify;
 pub mod process;
 pub mod seccomp;
+pub mod signal_mask;
 pub mod socket;
 pub mod terminal;
 pub mod trace;

@@ -131,15 +131,12 @@ fn every_configuration_matches_the_reference() {
 fn tables_too_long_for_short_jumps_match_the_reference() {
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..20 {
-        let deny = syscalls::Sysno::iter()
-            .filter(|_| random.bool())
-            .map(|call| call.name().into());
-        let changes = Syscalls {
-            allow: Vec::new(),
-            deny: deny.collect(),
-        };
-        let rules = table(Arch::NATIVE, needs(7), &changes).unwrap();
-        assert!(compile(Arch::NATIVE, &rules).len() > 256);
+        let mut rules = table(Arch::NATIVE, needs(7), &Syscalls::default()).unwrap();
+        for rule in &mut rules {
+            rule.otherwise = Action::Fail(random.i32(1..100));
+        }
+        let is_long_jump = |step: &sock_filter| step.code == 0x05;
+        assert!(compile(Arch::NATIVE, &rules).iter().any(is_long_jump));
         assert_matches_reference(Arch::NATIVE, &rules, &mut random);
     }
 }

@@ -1,6 +1,6 @@
 //! The gate's two helper processes: the line parser and the approval program.
 
-use crate::sys::{check, new_fd};
+use crate::sys::{check, new_fd, signal_mask};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::{prctl, wait::waitpid};
@@ -55,7 +55,7 @@ fn confine(budget: Budget, output: &PipeWriter) -> io::Result<()> {
     let _ = setrlimit(Resource::RLIMIT_DATA, budget.memory, budget.memory);
     // SAFETY: the default action runs no code in this process.
     unsafe { signal(Signal::SIGPROF, SigHandler::SigDfl) }?;
-    SigSet::from(Signal::SIGPROF).thread_unblock()?;
+    signal_mask::unblock(Signal::SIGPROF)?;
     let span = |time: Duration| libc::timeval {
         tv_sec: time.as_secs() as _,
         tv_usec: time.subsec_micros().into(),
@@ -112,7 +112,7 @@ fn compute_only(output: i32) -> Vec<sock_filter> {
 /// Starts a program with no signal blocked. The descriptor becomes readable when it ends.
 pub fn spawn_watched(command: &mut Command) -> io::Result<(Child, OwnedFd)> {
     // SAFETY: changing the signal mask is async-signal-safe.
-    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
+    unsafe { command.pre_exec(|| Ok(signal_mask::set(SigSet::empty())?)) };
     let child = command.spawn()?;
     // SAFETY: the call returns a new descriptor or -1.
     let ended = unsafe { new_fd(libc::syscall(libc::SYS_pidfd_open, child.id(), 0)) }?;
