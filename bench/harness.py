@@ -69,9 +69,15 @@ def spawn(words: Words, env: Mapping[str, str] | None = None) -> Callable[[], No
     streams = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1)]
 
     def call() -> None:
-        _, status = os.waitpid(os.posix_spawn(program, argv, variables, file_actions=streams), 0)
+        # As an agent's is, wherever this script's own goes: a file would have to be relayed.
+        reader, writer = os.pipe()
+        actions = [*streams, (os.POSIX_SPAWN_DUP2, writer, 2)]
+        _, status = os.waitpid(os.posix_spawn(program, argv, variables, file_actions=actions), 0)
+        os.close(writer)
+        said = os.read(reader, 4096) if status else b""
+        os.close(reader)
         if status != 0:
-            raise RuntimeError(f"{argv[:12]} ended with wait status {status}")
+            raise RuntimeError(f"{argv[:12]} ended with wait status {status}: {said!r}")
 
     return call
 

@@ -98,8 +98,13 @@ def footprint(bench: Bench) -> None:
         launcher.stdout.readline()
         init = int(subprocess.check_output(["pgrep", "-P", str(launcher.pid)]))
         statuses = [Path(f"/proc/{pid}/status").read_text() for pid in (launcher.pid, init)]
-        kilobytes = sum(int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) for status in statuses)
-        bench.report("supervisor and init together, resident", kilobytes / 1000, "MB", at_most=6)
+
+        def megabytes(field: str) -> list[float]:
+            return [int(re.findall(rf"{field}:\s*(\d+)", text)[0]) / 1000 for text in statuses]
+
+        bench.report("the larger process, resident", max(megabytes("VmRSS")), "MB", at_most=6)
+        bench.report("supervisor and init together", sum(megabytes("VmRSS")), "MB", at_most=6)
+        bench.report("  of which not the binary's shared pages", sum(megabytes("RssAnon")), "MB")
 
         def nanoseconds() -> int:
             return time.clock_gettime_ns((~launcher.pid << 3) | 2)

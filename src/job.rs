@@ -109,10 +109,13 @@ impl Job {
         if words[0].contains('=') {
             return shell("a variable assignment".into());
         }
-        let to_bytes = |word: &String| word.chars().map(|byte| byte as u8).collect();
+        let to_bytes = |word: String| match word.is_ascii() {
+            true => word.into_bytes(),
+            false => word.chars().map(|byte| byte as u8).collect(),
+        };
         let from_bytes = std::os::unix::ffi::OsStringExt::from_vec;
         Ok(Self::Program(
-            words.iter().map(to_bytes).map(from_bytes).collect(),
+            words.into_iter().map(to_bytes).map(from_bytes).collect(),
         ))
     }
 

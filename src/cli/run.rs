@@ -88,7 +88,10 @@ pub fn execute_with(
             captures: arguments.json,
             learning,
         };
-        run.carry_out(&journal, &mut record)
+        let ending = run.carry_out(&journal, &mut record);
+        // The process is about to end, and freeing these would copy each page that init shares.
+        std::mem::forget((job, plan));
+        ending
     };
     let result = attempt();
     let failed = |error: anyhow::Error| {

@@ -13,7 +13,7 @@ use nix::sched::CloneFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::unistd::{AccessFlags, Pid, access, execve, setpgid, tcsetpgrp, write};
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -226,9 +226,18 @@ impl<'a> Command<'a> {
     }
 
     fn execve<'w>(&self, file: &Path, words: impl IntoIterator<Item = &'w OsStr>) -> Result<Errno> {
-        let to_c = |word: &OsStr| CString::new(word.as_encoded_bytes());
-        let words = words.into_iter().map(to_c).collect::<Result<Vec<_>, _>>()?;
-        let Err(errno) = execve(&to_c(file.as_os_str())?, &words, &self.environment);
+        // One buffer, since a line may have tens of thousands of words. Arguments hold no NUL.
+        let mut bytes = Vec::new();
+        for word in words {
+            bytes.extend_from_slice(word.as_encoded_bytes());
+            bytes.push(0);
+        }
+        let words = bytes.split_inclusive(|byte| *byte == 0);
+        let words = words
+            .map(CStr::from_bytes_with_nul)
+            .collect::<Result<Vec<_>, _>>()?;
+        let file = CString::new(file.as_os_str().as_encoded_bytes())?;
+        let Err(errno) = execve(&file, &words, &self.environment);
         Ok(errno)
     }
 }

@@ -8,11 +8,15 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, Shutdown, recv, setsockopt, shutdown, sockopt};
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 /// The most that is moved at once, and so the most that a stalled direction can hold.
-const LARGEST_STEP: usize = 128 << 10;
+/// The large one is faster, and is taken while few are stalled.
+const LARGE_STEP: usize = 512 << 10;
+const SMALL_STEP: usize = 64 << 10;
+const FEW: usize = 8;
 const MOST_DISCARDED: usize = 16 << 20;
 
 /// Why one direction of a connection ended before its sender closed it.
@@ -25,14 +29,24 @@ pub enum Stop {
 }
 
 /// One pipe serves every connection: it is empty whenever a task waits.
-pub struct Pump(PipeReader, PipeWriter);
+pub struct Pump {
+    reader: PipeReader,
+    writer: PipeWriter,
+    /// Each stalled direction holds a clone.
+    stalled: Arc<()>,
+}
 
 impl Pump {
     pub fn new() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         // A smaller pipe is only slower.
-        let _ = fcntl(&writer, FcntlArg::F_SETPIPE_SZ(LARGEST_STEP as i32));
-        Ok(Self(reader, writer))
+        let _ = fcntl(&writer, FcntlArg::F_SETPIPE_SZ(LARGE_STEP as i32));
+        let stalled = Arc::default();
+        Ok(Self {
+            reader,
+            writer,
+            stalled,
+        })
     }
 
     /// Copies `length` bytes, or fewer if the sender closes first.
@@ -41,11 +55,18 @@ impl Pump {
         while left > 0 {
             from.readable().await.or(Err(Stop::SenderFailed))?;
             room_in(to).await.or(Err(Stop::ReceiverFailed))?;
-            let most = left.min(LARGEST_STEP as u64) as usize;
+            let few_are_stalled = Arc::strong_count(&self.stalled) <= FEW;
+            let step = if few_are_stalled {
+                LARGE_STEP
+            } else {
+                SMALL_STEP
+            };
+            let most = left.min(step as u64) as usize;
             match from.try_io(Interest::READABLE, || self.step(from, to, most)) {
                 Ok((0, _)) => break,
                 Ok((taken, unsent)) => {
                     left -= taken as u64;
+                    let _stalled = self.stalled.clone();
                     send(to, &unsent).await?;
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -58,7 +79,7 @@ impl Pump {
     /// Returns how many bytes it took, and those of them that `to` did not accept.
     fn step(&self, from: &TcpStream, to: &TcpStream, most: usize) -> io::Result<(usize, Vec<u8>)> {
         let flags = SpliceFFlags::SPLICE_F_NONBLOCK;
-        let taken = match splice(from, None, &self.1, None, most, flags) {
+        let taken = match splice(from, None, &self.writer, None, most, flags) {
             // `splice` also stops at urgent data, which only an ordinary read gets past.
             Ok(0) | Err(Errno::EAGAIN) => {
                 let mut byte = [0];
@@ -68,9 +89,9 @@ impl Pump {
             taken => taken?,
         };
         // A failure here shows again when the rest is sent.
-        let sent = splice(&self.0, None, to, None, taken, flags).unwrap_or(0);
+        let sent = splice(&self.reader, None, to, None, taken, flags).unwrap_or(0);
         let mut unsent = vec![0; taken - sent];
-        (&self.0).read_exact(&mut unsent)?;
+        (&self.reader).read_exact(&mut unsent)?;
         Ok((taken, unsent))
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2, readlinkat};
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -47,14 +47,19 @@ pub fn resolve(path: &Path) -> io::Result<Resolved> {
 
 /// As `resolve`, but the links met are known even where the path leads nowhere.
 pub fn follow(path: &Path, links: &mut Vec<Link>) -> io::Result<(PathBuf, Metadata)> {
-    // Most paths hold no link, and then one look-up does.
+    // Most paths hold no link before their last part, and then one look-up does.
     if !path.components().any(|part| part == Component::ParentDir) {
         match open_place(AT_FDCWD, path) {
             Ok(place) => {
-                let metadata = File::from(place).metadata()?;
+                let place = File::from(place);
+                let (at, metadata) = (PathBuf::from_iter(path), place.metadata()?);
                 if !metadata.is_symlink() {
-                    return Ok((path.components().collect(), metadata));
+                    return Ok((at, metadata));
                 }
+                let target = PathBuf::from(readlinkat(place, "")?);
+                let next = at.with_file_name(&target);
+                remember(links, Link { at, target })?;
+                return follow(&next, links);
             }
             Err(Errno::ELOOP) => {}
             Err(errno) => return Err(errno.into()),
@@ -79,17 +84,28 @@ fn walk(real: &mut PathBuf, path: &Path, links: &mut Vec<Link>) -> io::Result<()
         match real.read_link() {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
             Err(error) => return Err(error),
-            Ok(_) if links.len() >= MOST_LINKS => return Err(Errno::ELOOP.into()),
             Ok(target) => {
-                links.push(Link {
-                    at: real.clone(),
-                    target: target.clone(),
-                });
+                let at = real.clone();
+                remember(
+                    links,
+                    Link {
+                        at,
+                        target: target.clone(),
+                    },
+                )?;
                 real.pop();
                 walk(real, &target, links)?;
             }
         }
     }
+    Ok(())
+}
+
+fn remember(links: &mut Vec<Link>, link: Link) -> nix::Result<()> {
+    if links.len() >= MOST_LINKS {
+        return Err(Errno::ELOOP);
+    }
+    links.push(link);
     Ok(())
 }
 
