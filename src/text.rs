@@ -86,6 +86,22 @@ impl<F: AsFd> Write for Patient<F> {
     }
 }
 
+/// Names a character that a pasted text has in place of a plain one.
+pub fn lookalike_before_quotes(text: &str) -> Option<String> {
+    let is_lookalike = |it: &char| {
+        !it.is_ascii() && it.is_whitespace()
+            || matches!(
+                it,
+                '\u{200b}' | '\u{2010}'..='\u{201f}' | '\u{2212}' | '\u{feff}'
+            )
+    };
+    let mut unquoted = text.chars().take_while(|it| !matches!(it, '\'' | '"'));
+    let found = unquoted.find(is_lookalike)?.escape_unicode();
+    Some(format!(
+        "{found} is not a plain space, dash or quote; retype it"
+    ))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,7 +1,7 @@
 //! Finds a profile, follows `extends`, and words what is wrong with one.
 
 use super::{Profile, Verdict};
-use crate::text::nearest;
+use crate::text::{lookalike_before_quotes, nearest};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::borrow::Cow;
 use std::fs::File;
@@ -156,13 +156,25 @@ impl Source {
         let profile: Profile = toml::from_str(&text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = text.bytes().take(offset).filter(|b| *b == b'\n').count() + 1;
-            anyhow!("{name}:{line}: {}", reword(error.message()))
+            let pasted = text.lines().nth(line - 1).and_then(pasting_mistake);
+            anyhow!(
+                "{name}:{line}: {}",
+                pasted.unwrap_or_else(|| reword(error.message()))
+            )
         })?;
         if let Some(version @ (0 | 2..)) = profile.version {
             bail!("{name}: this agent-exec reads profile version 1, not {version}; upgrade it");
         }
         Ok(profile)
     }
+}
+
+fn pasting_mistake(line: &str) -> Option<String> {
+    let line = line.trim_start_matches('\u{feff}');
+    if line.starts_with("```") {
+        return Some("this line is a Markdown fence; remove it".into());
+    }
+    lookalike_before_quotes(line.split('#').next()?)
 }
 
 /// Turns serde's "unknown field `x`, expected one of `a`, `b`" into a suggestion.

@@ -20,20 +20,9 @@ pub struct Pattern {
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self> {
-        // Pasted from a document, these look right and would match nothing.
-        let is_lookalike = |it: &char| {
-            !it.is_ascii() && it.is_whitespace()
-                || matches!(
-                    it,
-                    '\u{200b}' | '\u{2010}'..='\u{201f}' | '\u{2212}' | '\u{feff}'
-                )
-        };
-        let mut unquoted = text.chars().take_while(|it| !matches!(it, '\'' | '"'));
-        if let Some(lookalike) = unquoted.find(is_lookalike) {
-            bail!(
-                "{} is not a plain space, dash or quote; retype it, or quote it to match that text",
-                lookalike.escape_unicode()
-            );
+        // It would match nothing.
+        if let Some(advice) = crate::text::lookalike_before_quotes(text) {
+            bail!("{advice}, or quote it to match that text");
         }
         // Behind a stand-in program, a built-in's name is a word like any other.
         let mut words = match Job::from_line(format!("x {text}").into()) {
