@@ -16,7 +16,7 @@ mod rules;
 mod system;
 
 // What the included files expect to find at the top of their crate.
-use agent_exec::{job, plan, profile, supervise, sys, text};
+use agent_exec::{job, plan, profile, sys, text};
 use std::{fs, path::Path, sync::LazyLock};
 
 struct Target {
