@@ -358,3 +358,29 @@ def test_git_takes_a_patch_that_cannot_clear_a_path(box, draft):
     box.must("git apply " + box.write("patch", draft.must("diff")).name)
     assert (box.workspace / "file").read_text() == "x\n"
     assert (box.workspace / "src/a").exists()
+
+
+@needs("git")
+def test_commits_cannot_go_round_the_draft_of_a_linked_worktree(box):
+    box.git_repository()
+    box.must(f"git worktree add -q {box.outside}/tree")
+    result = Draft(box).try_sh("git branch new", "--git-write", cwd=box.outside / "tree")
+    assert_error(result, "outside the draft")
+
+
+def test_a_local_allow_rule_holds_for_a_script_of_the_draft(box, draft):
+    profile = box.profile('[commands]\ndefault = "deny"\nallow = ["./run", "chmod"]')
+    line = r"printf '#!/bin/sh\necho ran\n' > run; chmod +x run; ./run"
+    assert draft.sh(line, profile=profile) == "ran\n"
+
+
+def test_the_diff_shows_modes_that_git_cannot(box, draft):
+    draft.sh("echo b >> file; chmod 666 file; chmod 777 src/a; chmod 755 src/deep/b")
+    comments = [line for line in draft.must("diff").splitlines() if line.startswith("#")]
+    assert comments == ["# changed  file (0644 -> 0666)", "# mode     src/a (0644 -> 0777)"]
+
+
+def test_names_in_json_stay_text(draft):
+    name = "a\x9b\u202e"
+    draft.sh(f"touch {name}")
+    assert draft.must("status", "--json").isascii() and name in draft.changes()

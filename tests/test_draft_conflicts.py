@@ -150,3 +150,20 @@ def test_a_file_moved_into_a_new_folder_is_no_conflict_after_a_partial_apply(dra
     draft.sh("mkdir -p new/sub; mv src/a new/sub/; touch new/sub/first")
     draft.must("apply", "new/sub/first")
     assert draft.changes("conflict") == {}
+
+
+def test_discarding_a_path_in_a_remade_folder_ends_its_conflict(box, draft):
+    draft.sh("rm -r src; mkdir src; echo x > src/a")
+    box.must("echo host > src/a")
+    draft.must("discard", "src/a")
+    draft.sh("echo more >> src/a")
+    draft.must("apply")
+    assert (box.workspace / "src/a").read_text() == "host\nmore\n"
+
+
+def test_a_host_file_that_a_later_run_sees_is_no_conflict(box, draft):
+    draft.sh("mkdir build; echo a > build/a")
+    box.must("mkdir build; echo host > build/b")
+    seen = draft.sh("cat build/b 2>&-; echo more >> build/b")
+    # Some kernels have a new folder hide the real one, and then the conflict is real.
+    assert draft.changes("conflict") == ({} if seen else {"build/b": "created"})

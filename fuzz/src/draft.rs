@@ -1,5 +1,7 @@
 //! The paths that a draft reads, and the patches that it writes.
 
+#[path = "../../src/draft/access_lists.rs"]
+mod access_lists;
 #[path = "../../src/draft/baseline.rs"]
 mod baseline;
 #[path = "../../src/draft/changes.rs"]

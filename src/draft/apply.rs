@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::baseline::Baseline;
 use super::changes::{self, Change};
 use super::folder::Layers;
 use super::journal::{self, Direction, Step, UNDO_FILES, new_name, old_name};
@@ -12,7 +13,7 @@ use super::node::{Kind, Node, Time, difference, is_folder};
 use super::progress::Progress;
 use super::protected::Protected;
 use super::tree::{Tree, or_dot};
-use super::{baseline, copy, select, transaction, upper};
+use super::{access_lists, baseline, copy, select, transaction, upper};
 use crate::text;
 
 /// Edits the upper layer as a run would, so that what it touches is noted in the same way.
@@ -84,7 +85,7 @@ pub fn apply(layers: &Layers, named: &[PathBuf], force: bool) -> Result<usize> {
     }
     for path in found.skipped {
         text::say(&format!(
-            "left in the draft: {} is a FIFO, socket or device",
+            "not applied: {} is a FIFO, socket or device",
             path.display()
         ));
     }
@@ -124,6 +125,8 @@ fn stage_drafted(layers: &Layers, steps: &[Step], stage: &Tree) -> Result<()> {
         let replaced = step.before.filter(|old| old.kind == new.kind);
         if replaced.is_some() && new.kind == Kind::File {
             copy::attributes((&layers.real, step.path()), (stage, &name))?;
+        } else {
+            access_lists::inherit(&layers.real, step.path(), new.kind, (stage, &name))?;
         }
         let owner = replaced.unwrap_or(workspace);
         let inherited = if new.is_folder() {
@@ -233,6 +236,7 @@ pub fn discard(layers: &Layers, named: &[PathBuf]) -> Result<()> {
                 upper::revert(layers, path)?;
             }
         }
-        Ok(())
+        // The paths may lie in a folder that is not watched.
+        Baseline::current(layers)?.save(&layers.folder)
     })
 }

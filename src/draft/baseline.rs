@@ -74,18 +74,21 @@ fn run_start(layers: &Layers) -> Result<Option<Time>> {
         .map(|mark| mark.modified))
 }
 
+/// Notes what the last run touched, if that is still to do, and what the host has added since: a
+/// real folder that appears behind one of the draft's shows its files to the next run.
 pub fn end_run(layers: &Layers) -> Result<()> {
-    let Some(start) = run_start(layers)? else {
-        return Ok(());
+    let start = run_start(layers)?;
+    let noted = layers.folder.tree.node(Path::new(WATCHED))?;
+    let (tree, since) = match start {
+        Some(start) => (&layers.upper, start),
+        None => (&layers.real, noted.map_or(Time::MIN, |file| file.modified)),
     };
-    for folder in layers
-        .folder
-        .load::<Vec<OsString>>(WATCHED)?
-        .unwrap_or_default()
-    {
-        let node = layers.upper.node(Path::new(&folder))?;
-        if node.is_none_or(|node| node.may_have_changed_since(start)) {
-            Baseline::current(layers)?.save(&layers.folder)?;
+    let watched: Vec<OsString> = layers.folder.load(WATCHED)?.unwrap_or_default();
+    for folder in watched {
+        let node = tree.node(Path::new(&folder))?;
+        if node.is_none_or(|node| node.may_have_changed_since(since)) {
+            let updated = Baseline::stored(layers)?.updated(layers, start.unwrap_or(Time::MIN))?;
+            updated.save(&layers.folder)?;
             break;
         }
     }
@@ -106,19 +109,21 @@ impl Baseline {
 
     /// The stored records, with those of a run that has not been noted yet.
     pub fn current(layers: &Layers) -> Result<Baseline> {
-        let start = run_start(layers)?;
+        match run_start(layers)? {
+            Some(start) => Baseline::stored(layers)?.updated(layers, start),
+            None => Baseline::stored(layers),
+        }
+    }
+
+    fn stored(layers: &Layers) -> Result<Baseline> {
         let stored: Vec<(OsString, Record)> = layers.folder.load(RECORDS)?.unwrap_or_default();
-        let baseline = Baseline {
+        Ok(Baseline {
             records: stored
                 .into_iter()
                 .map(|(path, record)| (path.into(), record))
                 .collect(),
             watched: layers.folder.load(WATCHED)?.unwrap_or_default(),
-        };
-        match start {
-            Some(start) => baseline.updated(layers, start),
-            None => Ok(baseline),
-        }
+        })
     }
 
     pub fn save(&self, folder: &Folder) -> Result<()> {

@@ -10,7 +10,7 @@ use nix::unistd::{getegid, geteuid};
 
 use super::folder::{Folder, Layers};
 use super::journal::{self, Journal};
-use super::{apply, baseline, changes, diff, select, status};
+use super::{access_lists, apply, baseline, changes, diff, select, status};
 use crate::text;
 
 #[derive(Debug, clap::Subcommand)]
@@ -111,7 +111,12 @@ fn recover(layers: &Layers) -> Result<()> {
 }
 
 fn open_to_change(dir: &Path) -> Result<Layers> {
-    let folder = open(dir)?;
+    // The users that an access list names have no number in the override's namespace.
+    let has_lists = || access_lists::are_involved(&Folder::open(dir)?.layers()?);
+    let folder = match !geteuid().is_root() && has_lists().unwrap_or(false) {
+        true => Folder::open(dir)?,
+        false => open(dir)?,
+    };
     folder.lock()?;
     let layers = folder.layers()?;
     recover(&layers)?;
@@ -145,11 +150,8 @@ fn show_status(layers: &Layers, json: bool) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     if json {
         let can_undo = journal::can_undo(&layers.folder)?;
-        writeln!(
-            out,
-            "{}",
-            status::to_json(&found, &layers.real.path, can_undo)
-        )?;
+        let status = status::to_json(&found, &layers.real.path, can_undo);
+        out.write_all(text::json_line(&status)?.as_bytes())?;
     } else {
         status::write_text(&found, &mut out)?;
     }

@@ -12,6 +12,7 @@ use nix::sys::stat::{self, Mode, SFlag, UtimensatFlags};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{self, Whence};
 
+use super::access_lists;
 use super::node::{Kind, Node, Time};
 use super::progress::Progress;
 use super::tree::Tree;
@@ -103,17 +104,26 @@ pub fn metadata(like: Node, to: Place) -> Result<()> {
     })
 }
 
-/// Copies access lists and other extended attributes of a real file or folder, where the caller
-/// may set them and the file system can hold them. File capabilities never pass to new contents.
+/// Copies the access lists of a real file or folder, and its other extended attributes where the
+/// caller may set them and the file system can hold them. File capabilities never pass on.
 pub fn attributes(from: Place, to: Place) -> Result<()> {
+    let is_not_for_us = |error: &io::Error| {
+        matches!(
+            error.raw_os_error(),
+            Some(libc::ENOTSUP | libc::EPERM | libc::EACCES)
+        )
+    };
     let source = from.0.read(from.1)?;
     for name in xattr::names(&source)? {
         if let Some(value) = xattr::get(&source, &name)?
             && name != c"security.capability"
             && let Err(error) = xattr::set(to.0.read(to.1)?, &name, &value)
-            && error.kind() == io::ErrorKind::StorageFull
+            && (access_lists::is_list(&name) || !is_not_for_us(&error))
         {
-            return Err(error).with_context(|| format!("cannot write to {}", to.0.path.display()));
+            let file = from.0.path.join(from.1);
+            return Err(error).with_context(|| {
+                format!("cannot copy the attribute {name:?} of {}", file.display())
+            });
         }
     }
     Ok(())

@@ -121,6 +121,15 @@ fn patch_can_clear(real: &Tree, top: &Path) -> Result<bool> {
     Ok(true)
 }
 
+/// Git knows only two modes of a file.
+fn git_shows_modes(change: &Change) -> bool {
+    let [old, new] = [change.old, change.new].map(|node| node.map(|node| node.mode));
+    old == new
+        || [old, new]
+            .iter()
+            .all(|mode| matches!(mode, Some(0o644 | 0o755)))
+}
+
 fn hunk_range(lines: Range<usize>) -> String {
     match lines.len() {
         0 => format!("{},0", lines.start),
@@ -177,6 +186,12 @@ impl<W: Write> Patch<W> {
             (Some(old), Some(new)) if (old.mode ^ new.mode) & libc::S_IFMT != 0 => {
                 self.file(path, Some(&old), None)?;
                 self.file(path, None, Some(&new))
+            }
+            (Some(old), Some(new)) if !git_shows_modes(change) => {
+                let commented = self.commented;
+                self.comment(change, "")?;
+                self.commented = commented;
+                self.file(path, Some(&old), Some(&new))
             }
             (old, new) => self.file(path, old.as_ref(), new.as_ref()),
         }?;

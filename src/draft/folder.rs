@@ -231,7 +231,10 @@ impl Folder {
 
     /// As `save`, for a record that must reach the disk before the work that it describes.
     pub fn save_flushed(&self, name: &str, record: &impl Serialize) -> Result<()> {
-        self.replace(name, record, File::sync_data)
+        self.replace(name, record, File::sync_data)?;
+        // The new name is part of the folder.
+        let flushed = self.lock.sync_all();
+        flushed.with_context(|| format!("cannot write to {}", self.path.display()))
     }
 
     fn replace(

@@ -4,6 +4,7 @@
 //! `changes` compares the two trees, and `transaction` changes the workspace all or nothing.
 //! Everything in the upper layer is untrusted, so both trees are reached only through `tree`.
 
+mod access_lists;
 mod apply;
 mod baseline;
 mod changes;

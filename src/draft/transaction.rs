@@ -5,12 +5,12 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
 
-use super::copy;
 use super::folder::Layers;
 use super::journal::{self, Direction, Journal, NEXT_UNDO_FILES, Step, new_name, old_name};
 use super::node::{Node, difference, is_folder};
 use super::progress::Progress;
 use super::tree::{Tree, or_dot};
+use super::{access_lists, copy};
 
 /// Carries out `steps`. `fill` makes each new file in the stage, under its `new_name`.
 pub fn run(
@@ -48,8 +48,7 @@ fn attempt(
     steps: &[Step],
     fill: impl FnOnce(&Tree) -> Result<()>,
 ) -> Result<()> {
-    layers.real.make_folder(Path::new(&journal.stage))?;
-    let stage = layers.real.subtree(Path::new(&journal.stage))?;
+    let stage = access_lists::bare_folder(&layers.real, Path::new(&journal.stage))?;
     fill(&stage)?;
     copy::flush(&stage)?;
     for (index, step) in steps.iter().enumerate() {
@@ -119,8 +118,7 @@ fn move_aside(real: &Tree, stage: &Tree, index: usize, step: &Step) -> Result<()
 
 fn keep_old_files(layers: &Layers, stage: &Tree, steps: &[Step]) -> Result<()> {
     let mut progress = Progress::of(steps.len(), "keeping the old files");
-    layers.folder.tree.make_folder(Path::new(NEXT_UNDO_FILES))?;
-    let kept = layers.folder.tree.subtree(Path::new(NEXT_UNDO_FILES))?;
+    let kept = access_lists::bare_folder(&layers.folder.tree, Path::new(NEXT_UNDO_FILES))?;
     for (index, step) in steps.iter().enumerate() {
         progress.advance();
         if step.before.is_some() && !step.keeps_folder() {
