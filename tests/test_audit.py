@@ -135,3 +135,11 @@ def test_a_log_that_fills_up_ends_the_run_and_stays_whole(each_box):
     assert result.returncode == 125 and "cannot write the audit log" in result.stderr
     logged = [it["argv"][1] for it in records(log)[2:]]
     assert logged and set(os.listdir(each_box.workspace)) <= set(logged)
+
+
+def test_a_value_that_a_long_refusal_cuts_in_two_is_not_logged(box):
+    log = box.outside / "log"
+    options = ["--audit", log, "--env", "TOKEN=" + "hunter2" * 300]
+    box.sh('a=git; $a push "$TOKEN"; $a push ./...', *options, profile=rules(box, NO_PUSH))
+    assert "hunter" not in log.read_text()
+    assert '"git push ${TOKEN}..."' in log.read_text() and '"git push ./..."' in log.read_text()

@@ -20,7 +20,7 @@ from support import assert_error
         (["-c", "echo 'open"], "unclosed quote"),
         (["-c", " "], "empty"),
         (["-c", "echo", "--", "echo"], "cannot be used with"),
-        (["-c", "echo", "more"], "-c LINE"),
+        (["-c", "echo", "more"], "the whole line as one argument"),
         (["--"], "-c LINE"),
         (["--timeout", "soon", "--", "echo"], '"30s"'),
         (["--memory", "256", "--", "echo"], "give a unit"),
@@ -75,6 +75,7 @@ def test_strict_refuses_other_programs_and_shell_syntax(each_box):
         ),
         ("[filesytem]", "`filesystem`"),
         ("[limits]\nmemory = 'lots'", 'profile.toml:2: "lots" is not a size'),
+        ("timeout = 5", "it goes under [limits]"),
         ("[commands]\ndefault = 'maybe'", "`allow`, `ask`, `deny`"),
         ("[commands]\nallow = ['ls']", "restricts nothing"),
         ("[commands]\ndeny = [{ mach = 'ls' }]", "match ="),
@@ -165,3 +166,16 @@ def test_the_working_directory_never_supplies_a_profile(each_box):
         each_box.sh("touch new", "--waive", "protected-paths", profile="./mine.toml").returncode
         == 0
     )
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["check", "ls"], "`agent-exec check -- ls ARG...`"),
+        (["explain", "ls"], "takes only options"),
+        (["help"], "`agent-exec --help`"),
+        (["run", "--", "ls"], "`agent-exec -- PROGRAM ARG...`"),
+    ],
+)
+def test_the_advice_for_a_stray_word_keeps_what_was_meant(box, words, advice):
+    assert_error(box.bare([box.binary, *words]), advice)

@@ -286,3 +286,17 @@ def test_nothing_runs_where_the_gate_cannot_trace(each_box):
     assert not (each_box.workspace / "ran").exists()
     each_box.must([*strace, *launcher])
     assert (each_box.workspace / "ran").exists()
+
+
+def test_renames_elsewhere_change_no_verdict(each_box):
+    """They make the kernel give up on resolving a `..` inside another root."""
+    box = each_box
+    box.write("lib/deploy.sh", "#!/bin/sh\necho ran\n", 0o755)
+    box.must("mkdir bin; ln -s " + "../bin/" * 4 + "../lib/deploy.sh bin/tool")
+    renames = (
+        "import os\nopen('a', 'w')\nfor _ in range(10**7): os.rename('a', 'b'); os.rename('b', 'a')"
+    )
+    box.start_bare(["python3", "-c", renames], cwd=box.outside)
+    line = "for i in {1..200}; do ./bin/tool; done"
+    assert box.must(line).count("ran") == 200
+    assert hidden(box, line, rules(box, 'deny = ["./bin/tool"]')).stdout == ""

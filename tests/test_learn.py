@@ -76,3 +76,11 @@ def test_json_holds_the_result_and_the_profile(each_box):
 def test_no_profile_is_printed_when_nothing_ran(box):
     result = box.run("learn", "-p", "absent", "--", "true")
     assert (result.returncode, result.stdout) == (125, "")
+
+
+def test_what_a_profile_cannot_hold_is_named(box):
+    line = "cp /usr/bin/true /tmp/only-inside && /tmp/only-inside"
+    result, _ = learn(box, line, "--env", "A=1", "--timeout", "1m")
+    assert tomllib.loads(result.stdout)["commands"]["allow"] == ["cp"]
+    assert "# No rule can allow /tmp/only-inside" in result.stdout
+    assert "again: the values of --env, --timeout." in result.stdout

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support import assert_error
+from support import assert_error, needs
 
 
 @pytest.mark.parametrize("profile", ["strict", "readonly"])
@@ -240,3 +240,17 @@ def test_a_planted_pointer_lifts_no_rule(box):
 def test_a_planted_link_cannot_hide_what_later_runs_need(each_box, target):
     assert each_box.sh(f"ln -s {target} .env.x").returncode == 0
     assert each_box.sh("ls -A && test -r /etc/profile", profile="readonly").stdout == ".env.x\n"
+
+
+@needs("git")
+def test_a_granted_repository_above_the_workspace_is_found(each_box):
+    each_box.git_repository()
+    options = ("-w", each_box.mkdir("src"), "--read", ".git")
+    assert each_box.sh("git log --format=%s", *options).stdout == "first\n"
+
+
+@needs("git")
+def test_a_created_path_is_reported_once(box):
+    box.git_repository()
+    result = box.sh("git worktree add -q /tmp/other", "--git-write")
+    assert result.stderr.count("the command created") == 1

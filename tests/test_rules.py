@@ -161,4 +161,25 @@ def test_describe_tells_a_model_what_it_may_do(box):
     ]:
         assert fact in dev
     assert "/tmp last" in dev and "/tmp last" not in strict
-    assert not (box.top / "state").exists()
+    assert_error(box.run("describe", "--state", box.write("state")), "state")
+
+
+def test_a_plain_built_in_needs_no_rule_where_a_shell_may_run(each_box):
+    listed = rules(each_box, 'default = "deny"\nallow = ["ls"]')
+    assert each_box.sh("pwd", profile=listed).stdout == f"{each_box.workspace}\n"
+    assert each_box.run("-p", listed, "--", "pwd").returncode == 126
+
+
+def test_describe_words_what_this_enforcer_gives(each_box):
+    each_box.write(".env", "key")
+    text = each_box.run("describe", "-p", "dev", "--waive", "protected-paths").stdout
+    has_mounts = each_box.enforcer == "namespaces"
+    assert ("It cannot open: .env" in text, "$TMPDIR" in text) == (has_mounts, not has_mounts)
+
+
+def test_each_of_stricts_programs_works(each_box):
+    each_box.write("file", "a\n")
+    for line in ("ls -l", "pwd", "echo a", "grep a file", "cat", "head", "tail", "wc"):
+        assert each_box.sh(line, profile="strict").returncode == 0, line
+    if each_box.enforcer == "namespaces" or each_box.bare("whoami").returncode == 0:
+        assert each_box.sh("whoami", profile="strict").returncode == 0

@@ -63,7 +63,7 @@ class AgentExecBackend(protocol.SandboxBackendProtocol):
         try:
             entries = sorted(self._files.list(_inside(path)).entries)
         except OSError as error:
-            return protocol.LsResult(error=_explain(path, error))
+            return protocol.LsResult(error=_cause(path, error))
         return protocol.LsResult(entries=[_info(path, entry) for entry in entries])
 
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> protocol.ReadResult:
@@ -76,7 +76,7 @@ class AgentExecBackend(protocol.SandboxBackendProtocol):
                 if start and (_contents.is_media(path) or not _contents.is_text(start)):
                     return _contents.binary(file_path, start)
         except OSError as error:
-            return protocol.ReadResult(error=_explain(file_path, error))
+            return protocol.ReadResult(error=_cause(file_path, error))
         return _contents.text_page(file_path, window, offset, limit)
 
     def write(self, file_path: str, content: str) -> protocol.WriteResult:
@@ -118,7 +118,7 @@ class AgentExecBackend(protocol.SandboxBackendProtocol):
             is_wanted = utils.compile_grep_include_glob(pattern)
             found = self._files.walk(_inside(top))
         except (OSError, ValueError) as error:
-            return protocol.GlobResult(error=_explain(top, error))
+            return protocol.GlobResult(error=_cause(top, error))
         entries = sorted(entry for entry in found.entries if entry.name and is_wanted(entry.name))
         gap = "budget" if len(entries) > _MOST_MATCHES else found.gap
         matches = [_info(top, entry) for entry in entries[:_MOST_MATCHES]]
@@ -188,9 +188,14 @@ def _code(error: OSError) -> str:
 
 
 def _explain(path: str, error: Exception) -> str:
+    return f"Error: {_cause(path, error)}"
+
+
+def _cause(path: str, error: Exception) -> str:
+    """For the tools to which deepagents adds the prefix itself."""
     if isinstance(error, FileNotFoundError):
-        return f"Error: '{path}' not found"
-    return f"Error: '{path}': {error.strerror if isinstance(error, OSError) else error}"
+        return f"'{path}' not found"
+    return f"'{path}': {error.strerror if isinstance(error, OSError) else error}"
 
 
 def _joined(top: str, name: str) -> str:

@@ -43,7 +43,6 @@ class Output:
     exit_code: int
     stdout: bytes
     stderr: bytes
-    was_late: bool = False
 
     def complaint(self) -> str:
         said = self.stderr.decode(errors="replace").strip()
@@ -87,37 +86,30 @@ class Launcher:
             "stderr": subprocess.PIPE,
         }
 
-    def run(
-        self, words: Sequence[str], stdin: bytes | None = None, timeout: float | None = None
-    ) -> Output:
-        was_late = False
+    def run(self, words: Sequence[str], stdin: bytes | None = None) -> Output:
         with self._start(words, stdin) as process:
             try:
-                streams = process.communicate(stdin, timeout)
-            except subprocess.TimeoutExpired:
-                streams, was_late = _end(process), True
+                streams = process.communicate(stdin)
             except BaseException:
                 _end(process)
                 raise
-        return Output(process.returncode, *streams, was_late)
+        return Output(process.returncode, *streams)
 
-    async def arun(
-        self, words: Sequence[str], stdin: bytes | None = None, timeout: float | None = None
-    ) -> Output:
+    async def arun(self, words: Sequence[str], stdin: bytes | None = None) -> Output:
         with self._start(words, stdin) as process:
             pipes = Pipes(process, stdin)
             try:
-                await asyncio.wait([pipes.done], timeout=timeout)
+                await asyncio.wait([pipes.done])
             finally:
                 try:
-                    if was_late := not pipes.done.done():
+                    if not pipes.done.done():
                         process.terminate()
                         await asyncio.wait([pipes.done], timeout=GRACE)
                 finally:
                     if not pipes.done.done():
                         process.kill()
                     streams = pipes.finish()
-        return Output(process.returncode, *streams, was_late)
+        return Output(process.returncode, *streams)
 
     def _start(self, words: Sequence[str], stdin: bytes | None) -> subprocess.Popen[bytes]:
         source = subprocess.PIPE if stdin else subprocess.DEVNULL
@@ -133,12 +125,12 @@ def starting() -> Iterator[None]:
         raise AgentExecError(f"agent-exec: cannot start the launcher: {error}") from error
 
 
-def _end(process: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
-    """TERM lets the launcher report and tidy up. KILL ends the whole sandbox with it."""
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """TERM lets the launcher tidy up. KILL ends the whole sandbox with it."""
     try:
         process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return process.communicate(timeout=GRACE)
+            process.communicate(timeout=GRACE)
     finally:
         process.kill()
-    return process.communicate()
+    process.wait()

@@ -12,8 +12,8 @@ from typing import Any, Self, Unpack
 
 from ._draft import Draft
 from ._launcher import AgentExecError, Launcher, Output
-from ._options import Options, StrPath
-from ._results import Check, Denial, Result, on_new_line
+from ._options import Options, StrPath, encode
+from ._results import Check, Denial, Result
 from ._turns import Turns
 
 Command = str | Sequence[StrPath]
@@ -41,9 +41,8 @@ class Sandbox:
         self._finalizer = weakref.finalize(self, _remove_state, launcher, state, os.getpid())
         self._launcher = launcher.extended(state=state)
         try:
-            described = self._call(["describe"], []).checked()
             # This builds a whole sandbox, so the program meets a set-up error before a model does.
-            self._call(["explain"], []).checked()
+            described = self._call(["describe"], []).checked()
         except BaseException:
             self.close()
             raise
@@ -54,17 +53,17 @@ class Sandbox:
         command: Command,
         *,
         input: str | bytes | None = None,
-        timeout: float | None = None,
+        timeout: float | str | None = None,
         approve: bool = False,
     ) -> Result:
-        """`timeout`, in seconds, can only shorten the profile's.
+        """`timeout`, in seconds or as in "30s", can only shorten the profile's.
 
         `approve` answers yes to what `check` lists for this same command, and to nothing else.
         """
         try:
-            words = self._words(self._run_flags(command, approve), _job(command))
+            words = self._words(self._run_flags(command, approve, timeout), _job(command))
             with self._turn():
-                return _result(self._launcher.run(words, _bytes(input), timeout), timeout)
+                return Result.parse(_object(self._launcher.run(words, _bytes(input))))
         except AgentExecError as error:
             return _failure(str(error))
 
@@ -73,14 +72,14 @@ class Sandbox:
         command: Command,
         *,
         input: str | bytes | None = None,
-        timeout: float | None = None,
+        timeout: float | str | None = None,
         approve: bool = False,
     ) -> Result:
         """As `run`. Cancelling it ends the command and all that it started."""
         try:
-            words = self._words(self._run_flags(command, approve), _job(command))
+            words = self._words(self._run_flags(command, approve, timeout), _job(command))
             async with self._turns.atake() if self._turns else contextlib.nullcontext():
-                return _result(await self._launcher.arun(words, _bytes(input), timeout), timeout)
+                return Result.parse(_object(await self._launcher.arun(words, _bytes(input))))
         except AgentExecError as error:
             return _failure(str(error))
 
@@ -116,9 +115,9 @@ class Sandbox:
         """A copy of a tool shares its sandbox, whose folder would otherwise go too soon."""
         return self
 
-    def _run_flags(self, command: Command, approve: bool) -> list[str]:
+    def _run_flags(self, command: Command, approve: bool, timeout: float | str | None) -> list[str]:
         is_approved = approve or _approved.get() == (self, command)
-        return ["--json", "--unattended", *(["--approve"] if is_approved else [])]
+        return ["--json", "--unattended", *encode({"approve": is_approved, "within": timeout})[0]]
 
     def _words(self, first: Sequence[str], last: Sequence[str]) -> list[str]:
         if not self._finalizer.alive:
@@ -183,19 +182,3 @@ def _object(output: Output) -> Any:
 
 def _failure(message: str) -> Result:
     return Result("error", 125, stderr=message + "\n")
-
-
-def _result(output: Output, timeout: float | None) -> Result:
-    if not output.was_late:
-        return Result.parse(_object(output))
-    # A command that ignores TERM is killed with its launcher, and its output goes with it.
-    has_reported = output.stdout.endswith(b"\n")
-    result = Result.parse(_object(output)) if has_reported else Result("timed_out", 124)
-    denial = Denial("limit", "timeout", f"timeout={timeout}", "the command was ended; do less")
-    return replace(
-        result,
-        status="timed_out",
-        exit_code=124,
-        stderr=on_new_line(result.stderr, f"agent-exec: timed out after {timeout} seconds\n"),
-        denials=(*result.denials, denial),
-    )

@@ -1,7 +1,7 @@
 //! The command line as it is typed. Help, the man page and completions all come from here.
 
 use crate::plan::Promise;
-use crate::profile::Limits;
+use crate::profile::{Limit, Limits, Time};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -100,6 +100,9 @@ pub struct RunArguments {
     /// For a calling program: never ask on the terminal, and end the run if it closes stdout
     #[arg(long)]
     pub unattended: bool,
+    /// For a calling program: shorten the time limit to this, but never lengthen it
+    #[arg(long, value_name = "TIME", hide = true)]
+    pub within: Option<Limit<Time>>,
     #[command(flatten)]
     pub options: Options,
 }

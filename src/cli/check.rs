@@ -8,8 +8,7 @@ use crate::text::{json_line, printable};
 use anyhow::Result;
 
 pub fn run(arguments: &RunArguments) -> Result<u8> {
-    let job = arguments.job()?;
-    let plan = arguments.options.plan(false)?;
+    let (job, plan) = arguments.resolve(false)?;
     let check = Rules::new(&plan.profile.commands, plan.lookup())?.check(&job)?;
     let answer =
         serde_json::json!({ "version": 1, "verdict": check.verdict, "denials": check.denials });

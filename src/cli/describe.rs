@@ -1,24 +1,23 @@
 //! `agent-exec describe`: the profile, worded as a tool description for a model.
 
 use super::arguments::Options;
-use crate::plan::{Access, Origin, Plan};
+use crate::plan::{Access, Enforcement, Origin, Plan};
 use crate::profile::{Commands, Rule, Verdict, WorkspaceAccess};
-use crate::rules::Rules;
+use crate::supervise::probe;
 use crate::text::printable;
 use anyhow::Result;
 
 /// A description goes into every request to the model, so no list may grow without end.
 const MOST_LISTED: usize = 100;
 
-/// `captures` says whether the caller will use `--json`, which has its own output limit.
-pub fn text(options: &Options, captures: bool) -> Result<String> {
-    let plan = options.plan(captures)?;
+pub fn text(options: &Options) -> Result<String> {
+    let plan = options.plan(false)?;
     // A profile that could not run must not be described as if it could.
-    Rules::new(&plan.profile.commands, plan.lookup())?;
+    let enforcement = probe(&plan, options.isolation())?.enforcement;
     let paragraphs = [
         commands(&plan.profile.commands),
-        files(&plan),
-        vec![network(&plan)],
+        files(&plan, &enforcement),
+        vec![network(&plan, &enforcement)],
         limits(&plan),
     ];
     let paragraphs =
@@ -65,7 +64,7 @@ fn commands(commands: &Commands) -> Vec<Option<String>> {
     ]
 }
 
-fn files(plan: &Plan) -> Vec<Option<String>> {
+fn files(plan: &Plan, enforcement: &Enforcement) -> Vec<Option<String>> {
     let workspace = plan.workspace.display();
     let start = match plan.workspace_access {
         WorkspaceAccess::None => "Each call starts in its private home folder.".into(),
@@ -87,23 +86,23 @@ fn files(plan: &Plan) -> Vec<Option<String>> {
             grants.filter(|(_, grant)| grant.origin == Origin::Named && grant.access == access);
         sentence(lead, named.map(|(path, _)| short(path)))
     };
-    let hidden = plan
-        .guards
-        .hidden
-        .keys()
-        .filter(|path| path.starts_with(&plan.workspace));
+    let hidden = (enforcement.hidden.keys()).filter(|path| path.starts_with(&plan.workspace));
+    let has_mounts = enforcement.has_namespaces();
+    let protected = plan.guards.protected.iter().filter(|_| has_mounts);
+    let tmp = if has_mounts { "/tmp" } else { "$TMPDIR" };
     let scratch = match plan.state {
-        Some(_) => "Files in its private $HOME and /tmp last between calls.",
-        None => "Its private $HOME and /tmp are emptied after each call.",
+        Some(_) => format!("Files in its private $HOME and {tmp} last between calls."),
+        None => format!("Its private $HOME and {tmp} are emptied after each call."),
     };
     vec![
         Some(start),
         granted("It can also read", Access::Read),
         granted("It can also change", Access::Write),
         sentence("It cannot open", hidden.map(short)),
-        sentence("It cannot change", plan.guards.protected.iter().map(short)),
+        sentence("It cannot change", protected.map(short)),
         Some("Other files are out of reach, apart from installed software.".into()),
-        Some(scratch.into()),
+        Some(scratch),
+        (!has_mounts).then(|| "It cannot write to /tmp itself.".into()),
         Some(
             "The directory, variables and background processes do not carry over to the next call."
                 .into(),
@@ -111,9 +110,12 @@ fn files(plan: &Plan) -> Vec<Option<String>> {
     ]
 }
 
-fn network(plan: &Plan) -> Option<String> {
+fn network(plan: &Plan, enforcement: &Enforcement) -> Option<String> {
     if plan.host_network {
         return Some("It has the host's network.".into());
+    }
+    if !enforcement.has_namespaces() {
+        return Some("It has no network, not even loopback.".into());
     }
     let reachable = plan.network.describe().into_iter();
     sentence("On the network it can reach only", reachable)

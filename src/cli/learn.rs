@@ -4,6 +4,7 @@ use super::arguments::{Options, RunArguments};
 use crate::supervise::Record;
 use crate::text::json_line;
 use anyhow::{Context, Result};
+use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
@@ -48,7 +49,12 @@ fn profile(options: &Options, record: Record) -> Result<String> {
     let variables = options.env.iter().map(|it| it.to_string_lossy());
     let variables = variables.filter_map(|it| it.split('=').next().map(String::from));
 
-    let mut commands = table([list("allow", record.programs)]);
+    // What lay in the private home or /tmp is gone, and no rule could let it start.
+    let (gone, programs): (Vec<_>, Vec<_>) = record.programs.into_iter().partition(|pattern| {
+        let words = shell_words::split(pattern).unwrap_or_default();
+        (words.first()).is_some_and(|file| file.starts_with('/') && !Path::new(file).exists())
+    });
+    let mut commands = table([list("allow", programs)]);
     commands.insert("default".into(), "deny".into());
     let sections = [
         ("commands", commands),
@@ -73,10 +79,37 @@ fn profile(options: &Options, record: Record) -> Result<String> {
         ("environment", table([list("pass", variables)])),
     ];
     let mut profile = format!("version = 1\nextends = {}\n", toml::Value::from(base));
+    for program in gone {
+        profile += &format!("# No rule can allow {program}: build it in the workspace instead.\n");
+    }
+    let left_out = options_left_out(options);
+    if !left_out.is_empty() {
+        profile += &format!(
+            "# Not kept here, so give them again: {}.\n",
+            left_out.join(", ")
+        );
+    }
     for (name, keys) in sections.iter().filter(|(_, keys)| !keys.is_empty()) {
         profile += &format!("\n[{name}]\n{}", toml::to_string_pretty(keys)?);
     }
     Ok(profile)
+}
+
+fn options_left_out(options: &Options) -> Vec<&'static str> {
+    let has_value = |variable: &OsString| variable.as_encoded_bytes().contains(&b'=');
+    let limits = &options.limits;
+    let given = [
+        ("the values of --env", options.env.iter().any(has_value)),
+        ("--git-write", options.git_write),
+        ("--timeout", limits.timeout.is_some()),
+        ("--memory", limits.memory.is_some()),
+        ("--cpus", limits.cpus.is_some()),
+        ("--processes", limits.processes.is_some()),
+        ("--scratch", limits.scratch.is_some()),
+        ("--output", limits.output.is_some()),
+    ];
+    let given = given.into_iter().filter(|(_, is_given)| *is_given);
+    given.map(|(name, _)| name).collect()
 }
 
 type List = (&'static str, Vec<toml::Value>);

@@ -3,7 +3,7 @@
 
 pub mod arguments;
 mod check;
-pub mod describe;
+mod describe;
 mod doctor;
 mod explain;
 mod learn;
@@ -47,7 +47,7 @@ fn dispatch() -> Result<u8> {
         None => run::run(&cli.run),
         Some(Command::Check(arguments)) => check::run(&arguments),
         Some(Command::Explain(options)) => explain::run(&options),
-        Some(Command::Describe(options)) => print(describe::text(&options, false)?),
+        Some(Command::Describe(options)) => print(describe::text(&options)?),
         Some(Command::Learn(arguments)) => learn::run(&arguments),
         Some(Command::Doctor(options)) => doctor::run(&options, &words[2..]),
         Some(Command::Profile(command)) => profile::run(command),

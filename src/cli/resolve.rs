@@ -10,7 +10,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 impl RunArguments {
-    pub fn job(&self) -> Result<Job> {
+    pub fn resolve(&self, captures_output: bool) -> Result<(Job, Plan)> {
+        let mut job = self.job()?;
+        let mut plan = self.options.plan(captures_output)?;
+        if let Some(line) = &self.line {
+            job = crate::rules::prefer_built_in(job, line, &plan.profile.commands);
+        }
+        let times = [plan.limits.timeout, self.within.and_then(|limit| limit.0)];
+        plan.limits.timeout = times.into_iter().flatten().min_by_key(|time| time.0);
+        Ok((job, plan))
+    }
+
+    fn job(&self) -> Result<Job> {
         match &self.line {
             Some(line) => Job::from_line(line.clone()),
             None if self.program.is_empty() => {

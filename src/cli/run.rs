@@ -45,9 +45,7 @@ pub fn run(arguments: &RunArguments) -> Result<u8> {
 
 /// Every ending, a set-up error included, has been reported or captured when this returns.
 pub fn execute(arguments: &RunArguments, learning: bool) -> (Summary, Record) {
-    execute_with(arguments, learning, || {
-        Ok((arguments.job()?, arguments.options.plan(arguments.json)?))
-    })
+    execute_with(arguments, learning, || arguments.resolve(arguments.json))
 }
 
 /// As `execute`, for a job and a plan that the arguments do not spell out.

@@ -27,11 +27,7 @@ pub fn report(error: &clap::Error, words: &[OsString]) -> Result<u8> {
         (
             ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument | ErrorKind::ArgumentConflict,
             Some(word),
-        ) if !is_subcommand => {
-            format!(
-                "unexpected `{word}`; to run a program use `agent-exec -- {word} ARG...` or `agent-exec -c LINE`, and a subcommand comes before its options"
-            )
-        }
+        ) if !is_subcommand => format!("unexpected `{word}`; {}", advice(&word, words)),
         _ => {
             let lines = rendered
                 .lines()
@@ -52,4 +48,24 @@ pub fn report(error: &clap::Error, words: &[OsString]) -> Result<u8> {
         true => Summary::of_error(&message).print(),
         false => Err(anyhow!(message)),
     }
+}
+
+/// What someone who typed a stray word probably meant.
+fn advice(stray: &str, words: &[OsString]) -> String {
+    let start = match words[1].to_str() {
+        Some(name @ ("check" | "learn")) => format!("agent-exec {name}"),
+        Some(name @ ("explain" | "describe" | "doctor" | "mcp")) => {
+            return format!("`{name}` takes only options; see `agent-exec {name} --help`");
+        }
+        Some("help") => return "use `agent-exec --help`".into(),
+        _ => "agent-exec".into(),
+    };
+    if words.iter().any(|word| word == "-c") {
+        return format!("-c takes the whole line as one argument, as in `{start} -c 'ls src'`");
+    }
+    let has_program = words.iter().any(|word| word == "--");
+    let program = if has_program { "PROGRAM" } else { stray };
+    format!(
+        "to name a program use `{start} -- {program} ARG...` or `{start} -c LINE`, and a subcommand comes before its options"
+    )
 }

@@ -33,6 +33,8 @@ const SHARED_PROC: [&str; 14] = [
     "sys/kernel/ngroups_max",
     "sys/vm/overcommit_memory",
 ];
+/// With no mount for made-up ones, users' names come from the host's.
+const ACCOUNTS: [&str; 3] = ["/etc/passwd", "/etc/group", "/etc/nsswitch.conf"];
 /// The newest ABI whose rights are used here.
 const NEWEST: i32 = 9;
 
@@ -112,6 +114,12 @@ impl<'a> Walls<'a> {
             }
             for device in DEVICES {
                 self.allow_if_present(device.as_ref(), self.device())?;
+            }
+            for file in ACCOUNTS.map(Path::new) {
+                let mut hidden = plan.profile.filesystem.hide.iter();
+                if plan.view.covering(file).is_none() && !hidden.any(|it| file.starts_with(it)) {
+                    self.allow_if_present(file, self.read())?;
+                }
             }
             for entry in SHARED_PROC {
                 self.allow_if_present(&Path::new("/proc").join(entry), self.read())?;

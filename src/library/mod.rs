@@ -44,6 +44,7 @@ fn confined(options: Options, operation: &[OsString]) -> u8 {
         json: false,
         approve: false,
         unattended: false,
+        within: None,
         options,
     };
     let (summary, _) = execute_with(&arguments, false, || prepare(&arguments.options, operation));

@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::io::PipeReader;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 
 /// Milliseconds between TERM and KILL.
 const GRACE: u16 = 1000;
@@ -29,6 +29,17 @@ impl Launcher {
             program,
             options: words.strip_suffix(&["--".into()]).unwrap_or(words).to_vec(),
         })
+    }
+
+    /// This builds a whole sandbox, so the operator meets a set-up error before a model does.
+    pub fn describe(&self) -> Result<String> {
+        let mut command = Command::new(&self.program);
+        let output = command.arg("describe").args(&self.options).output();
+        let output = output.context("cannot start the launcher")?;
+        if !output.status.success() {
+            return Err(complaint(&output));
+        }
+        Ok(String::from_utf8(output.stdout)?)
     }
 
     /// The object that `--json` prints, or `None` once the other end of `cancelled` is closed.
@@ -54,10 +65,14 @@ impl Launcher {
         }
         serde_json::from_slice(&output.stdout)
             .map(Some)
-            .map_err(|_| match String::from_utf8_lossy(&output.stderr).trim() {
-                "" => anyhow!("the launcher ended with no result ({})", output.status),
-                said => anyhow!("{}", said.trim_start_matches("agent-exec: ")),
-            })
+            .map_err(|_| complaint(&output))
+    }
+}
+
+fn complaint(output: &Output) -> anyhow::Error {
+    match String::from_utf8_lossy(&output.stderr).trim() {
+        "" => anyhow!("the launcher ended with no result ({})", output.status),
+        said => anyhow!("{}", said.trim_start_matches("agent-exec: ")),
     }
 }
 

@@ -50,7 +50,8 @@ pub fn serve(options: &Options, words: &[OsString]) -> Result<u8> {
 
 /// Returns at the end of input or on a signal, once every command has ended.
 fn serve_until(ending: SigSet, options: &Options, words: &[OsString]) -> Result<u8> {
-    let tools = tools::list(&crate::cli::describe::text(options, false)?);
+    let launcher = Launcher::new(words)?;
+    let tools = tools::list(&launcher.describe()?);
     options
         .plan(true)?
         .remarks
@@ -62,7 +63,7 @@ fn serve_until(ending: SigSet, options: &Options, words: &[OsString]) -> Result<
     } else {
         MOST_AT_ONCE
     };
-    let calls = Arc::new(Calls::new(Launcher::new(words)?, most_at_once));
+    let calls = Arc::new(Calls::new(launcher, most_at_once));
     let server = Server {
         tools,
         calls: calls.clone(),

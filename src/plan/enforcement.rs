@@ -113,18 +113,22 @@ impl Enforcement {
     }
 
     fn check_landlock_alone(&mut self, plan: &Plan) -> Result<()> {
+        const ENABLE: &str = "enable user namespaces (`agent-exec doctor` says how)";
         ensure!(
             self.landlock != 0,
             "this host has no usable Landlock, which takes Linux 5.19 or later with `landlock` among its security modules"
         );
         ensure!(
             plan.network.is_empty(),
-            "Landlock alone cannot keep the `network` promise with an allow-list or a forwarded port"
+            "Landlock alone cannot keep the `network` promise with an allow-list or a forwarded port; {ENABLE}"
         );
-        ensure!(plan.draft.is_none(), "Landlock alone cannot mount a draft");
+        ensure!(
+            plan.draft.is_none(),
+            "Landlock alone cannot mount a draft; {ENABLE}"
+        );
         ensure!(
             plan.rootfs.is_none(),
-            "Landlock alone cannot mount filesystem.rootfs"
+            "Landlock alone cannot mount filesystem.rootfs; {ENABLE}"
         );
 
         // Landlock only adds rights down a tree. A file can be left out of a read-only folder by
@@ -144,7 +148,7 @@ impl Enforcement {
         };
         if !plan.waived.contains(&Promise::ProtectedPaths) {
             bail!(
-                "Landlock alone cannot keep the `protected-paths` promise for {}, as it can neither guard a path inside a writable folder nor hide a folder's names; enable user namespaces (`agent-exec doctor` says how), or pass --waive protected-paths",
+                "Landlock alone cannot keep the `protected-paths` promise for {}, as it can neither guard a path inside a writable folder nor hide a folder's names; {ENABLE}, or pass --waive protected-paths",
                 example.display()
             );
         }

@@ -6,6 +6,7 @@ use super::guards::Wanted;
 use super::paths;
 use anyhow::{Result, ensure};
 use nix::fcntl::OFlag;
+use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -29,7 +30,13 @@ struct Repository {
     common: PathBuf,
 }
 
-pub fn add(view: &mut View, guards: &mut Wanted, workspace: &Path, write: bool) -> Result<()> {
+pub fn add(
+    view: &mut View,
+    guards: &mut Wanted,
+    workspace: &Path,
+    write: bool,
+    drafted: bool,
+) -> Result<()> {
     ensure!(
         !write || view.is_writable(workspace),
         "--git-write needs a writable workspace; add --profile dev"
@@ -43,6 +50,11 @@ pub fn add(view: &mut View, guards: &mut Wanted, workspace: &Path, write: bool) 
         Ok(found) if found.is_file() => match pointed_to(workspace, &dot_git) {
             Some(own) => {
                 if let Some(common) = verified(view, workspace, &own) {
+                    ensure!(
+                        !(write && drafted),
+                        "--git-write would change {}, which lies outside the workspace and so outside the draft; leave it out, or use a clone in place of this worktree or submodule",
+                        common.display()
+                    );
                     let access = if write { Access::Write } else { Access::Read };
                     view.add(paths::resolve(&common)?, access, Origin::Repository);
                 }
@@ -68,6 +80,14 @@ pub fn add(view: &mut View, guards: &mut Wanted, workspace: &Path, write: bool) 
         guards.protect.extend([own, common]);
     }
     Ok(())
+}
+
+/// A granted repository above the workspace lies across a mount, where git would stop looking.
+pub fn environment(view: &View, workspace: &Path) -> Option<(OsString, OsString)> {
+    let mut above = workspace.ancestors().skip(1);
+    above
+        .any(|folder| view.grants.contains_key(&folder.join(".git")))
+        .then(|| ("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into()))
 }
 
 impl Repository {

@@ -31,7 +31,7 @@ pub struct Guards {
     /// Writable, but held in place: renaming one would carry a guarded path out from under its rule.
     pub pinned: BTreeSet<PathBuf>,
     /// Protected paths that do not exist, which no mount can hold. The launcher reports their creation.
-    pub absent: Vec<PathBuf>,
+    pub absent: BTreeSet<PathBuf>,
 }
 
 impl Wanted {
@@ -128,7 +128,7 @@ impl Guards {
                 Some((real, _)) if view.is_writable(&real) && !lifted(&real) => {
                     self.protected.insert(real);
                 }
-                None if view.is_writable(&path) => self.absent.push(path),
+                None if view.is_writable(&path) => _ = self.absent.insert(path),
                 _ => {}
             }
         }

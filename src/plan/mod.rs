@@ -90,12 +90,7 @@ impl Plan {
         let (state, draft) = (own(&request.state)?, own(&request.draft)?);
         let (audit, rootfs) = (own(&profile.audit)?, own(&profile.filesystem.rootfs)?);
 
-        let network = Policy::new(&profile.network.allow, &profile.network.forward)?;
-        let host_network = profile.network.host == Some(true);
-        ensure!(
-            !host_network || network.is_empty(),
-            "network.host = true shares the whole network, so `allow` and `forward` would restrict nothing; choose one"
-        );
+        let (network, host_network) = network_of(profile)?;
 
         let mut view = View::default();
         view.add_chosen(&workspace, workspace_access, &profile.filesystem, &place)?;
@@ -103,7 +98,13 @@ impl Plan {
         let named = request.workspace.iter().flat_map(|it| paths::resolve(it));
         view.links.extend(named.flat_map(|found| found.links));
         let mut guards = guards::Wanted::default();
-        git::add(&mut view, &mut guards, &workspace, request.git_write)?;
+        git::add(
+            &mut view,
+            &mut guards,
+            &workspace,
+            request.git_write,
+            draft.is_some(),
+        )?;
 
         let full = profile.filesystem.system == Some(SystemView::Full);
         let mut environment = environment::requested(&request, full && rootfs.is_none())?;
@@ -128,7 +129,9 @@ impl Plan {
         for file in network.readable_files() {
             view.offer(&file, Origin::Toolchain);
         }
-        for (name, value) in network.environment() {
+        for (name, value) in
+            (git::environment(&view, &workspace).into_iter()).chain(network.environment())
+        {
             environment.entry(name).or_insert(value);
         }
 
@@ -206,4 +209,15 @@ fn check_draft(draft: &Path, workspace: &Path, view: &View) -> Result<()> {
         draft.display()
     );
     Ok(())
+}
+
+/// The allow-list, and whether the host's network is shared instead.
+fn network_of(profile: &Profile) -> Result<(Policy, bool)> {
+    let policy = Policy::new(&profile.network.allow, &profile.network.forward)?;
+    let is_shared = profile.network.host == Some(true);
+    ensure!(
+        !is_shared || policy.is_empty(),
+        "network.host = true shares the whole network, so `allow` and `forward` would restrict nothing; choose one"
+    );
+    Ok((policy, is_shared))
 }

@@ -184,7 +184,22 @@ fn reword(message: &str) -> String {
         && let Some(key) = quoted.next()
         && let Some(known) = nearest(key, quoted)
     {
-        return format!("unknown key `{key}`; the nearest known key is `{known}`");
+        return match &sections_with(key)[..] {
+            [] => format!("unknown key `{key}`; the nearest known key is `{known}`"),
+            sections => format!(
+                "unknown key `{key}` here; it goes under {}",
+                sections.join(" or ")
+            ),
+        };
     }
     message.trim().replace('\n', "; ")
+}
+
+fn sections_with(key: &str) -> Vec<String> {
+    let schema = schemars::schema_for!(Profile).to_value();
+    let types = schema["$defs"].as_object().into_iter().flatten();
+    types
+        .filter(|(_, section)| section["properties"].get(key).is_some())
+        .map(|(name, _)| format!("[{}]", name.to_lowercase()))
+        .collect()
 }

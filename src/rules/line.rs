@@ -72,16 +72,32 @@ impl Line {
             moves: text.windows(4).any(|window| window == b"PATH"),
             ..Self::default()
         };
-        for words in commands {
+        let calls_function = |words: &[Word]| {
             let name = words.first().and_then(Word::literal);
-            if !name.is_some_and(|name| functions.contains(name)) {
-                line.add_shell_command(words, depth)?;
+            name.is_some_and(|name| functions.contains(name))
+        };
+        // After `export -f`, a shell that this one starts has its functions too.
+        let read_inner = |text: &OsStr, depth| {
+            let mut inner = Self::parse(text, depth)?;
+            let count = inner.commands.len();
+            inner.commands.retain(|words| !calls_function(words));
+            inner.has_unread_parts |= inner.commands.len() < count;
+            Ok(inner)
+        };
+        for words in commands {
+            if !calls_function(&words) {
+                line.add_shell_command(words, depth, &read_inner)?;
             }
         }
         Ok(line)
     }
 
-    fn add_shell_command(&mut self, mut words: Vec<Word>, depth: usize) -> Result<()> {
+    fn add_shell_command(
+        &mut self,
+        mut words: Vec<Word>,
+        depth: usize,
+        read_shell: ReadShell,
+    ) -> Result<()> {
         let is_one_of = |word: &Word, names: &[&str]| names.iter().any(|name| word.is(name));
         let prefixes = words
             .iter()
@@ -100,7 +116,7 @@ impl Line {
                 self.has_unread_parts = true;
             }
             Some(name) if is_built_in(name) => {}
-            _ => self.add_program(words, depth, &Self::parse)?,
+            _ => self.add_program(words, depth, read_shell)?,
         }
         Ok(())
     }

@@ -130,11 +130,13 @@ impl Catalog {
 
     /// Whether `file` is the very file that `program` names.
     pub fn is(&self, program: &OsStr, file: &Program) -> bool {
-        // A draft shows the workspace's files under other identities.
+        // A draft shows the workspace's files under other identities, and holds new ones.
+        let is_local = self.is_local(program);
         let is_it = |it: &Installed| {
-            it.stamp.is_same_file(&file.stamp) || self.is_local(program) && self.resembles(it, file)
+            it.stamp.is_same_file(&file.stamp) || is_local && self.resembles(it, file)
         };
-        self.installed(program).iter().any(is_it)
+        is_local && file.real_path() == self.lookup.cwd.join(program)
+            || self.installed(program).iter().any(is_it)
     }
 
     /// Whether `file` is `installed`, or a copy of it.

@@ -21,8 +21,8 @@ pub use judge::{Judgement, Question};
 pub use lookup::Lookup;
 pub use precheck::{Check, Foreseen};
 pub use program::{Files, Program, Stamp};
-pub use shell::is_shell_session;
-pub use wording::subject;
+pub use shell::{is_shell_session, prefer_built_in};
+pub use wording::{split_at_cut, subject};
 
 use crate::profile::{self, Verdict};
 use anyhow::{Context, Result};

@@ -1,5 +1,6 @@
 //! A program as a file: what it is, whatever it is called.
 
+use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::sys::stat::Mode;
 use std::cell::OnceCell;
@@ -15,6 +16,8 @@ use std::path::{Path, PathBuf};
 const SCRIPT_HEADER: u64 = 256;
 /// A handle that opens nothing, so a FIFO or a device cannot block or act.
 const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
+
+const MOST_ATTEMPTS: usize = 64;
 
 /// Where paths lead for whoever is starting a program.
 pub trait Files {
@@ -72,7 +75,10 @@ impl Program {
         let root = open(root, HANDLE, Mode::empty())?;
         let how = OpenHow::new().flags(HANDLE);
         let how = how.resolve(ResolveFlag::RESOLVE_IN_ROOT);
-        Self::from_handle(openat2(root, path, how)?)
+        // A rename or a mount anywhere on the machine makes the kernel doubt a `..`.
+        let mut attempts = (0..MOST_ATTEMPTS).map(|_| openat2(&root, path, how));
+        let opened = attempts.find(|opened| !matches!(opened, Err(Errno::EAGAIN)));
+        Self::from_handle(opened.unwrap_or(Err(Errno::EAGAIN))?)
     }
 
     fn from_handle(handle: OwnedFd) -> io::Result<Self> {

@@ -2,6 +2,7 @@
 
 use super::pattern::{file_name, is_flag};
 use crate::job::Job;
+use crate::profile::{Commands, Verdict};
 use std::ffi::OsStr;
 
 /// The shells that may start without an allow rule under `shell = true`.
@@ -26,6 +27,18 @@ pub fn is_only_a_built_in(word: &OsStr) -> bool {
     is_plain
         && matches!(Job::from_line(word.into()), Ok(Job::Shell { .. }))
         && !ALSO_PROGRAMS.iter().any(|name| word == *name)
+}
+
+/// A plain line runs with no shell, so `pwd` would need an allow rule that `pwd;` does not.
+pub fn prefer_built_in(job: Job, line: &OsStr, commands: &Commands) -> Job {
+    let needs_rule = commands.default == Some(Verdict::Deny) && commands.shell == Some(true);
+    match job {
+        Job::Program(words) if needs_rule && is_built_in(&words[0]) => Job::Shell {
+            line: line.into(),
+            syntax: "a built-in".into(),
+        },
+        job => job,
+    }
 }
 
 /// Whether the job is a shell that takes its lines from stdin, and so is no line itself.

@@ -29,6 +29,7 @@ impl<'a> Syntax<'a> {
         loop {
             let node = cursor.node();
             match node.kind() {
+                _ if is_misread_compound(node, text) => return Ok(None),
                 "command" => syntax.commands.push(words_of(node, text)),
                 "function_definition" => {
                     let name = node.child_by_field_name("name");
@@ -51,6 +52,17 @@ impl<'a> Syntax<'a> {
                 }
             }
         }
+    }
+}
+
+/// After `!` or `time`, the grammar takes braces for words and arithmetic for two subshells.
+fn is_misread_compound(node: Node, text: &[u8]) -> bool {
+    let written = &text[node.byte_range()];
+    match node.kind() {
+        "command_name" => written == b"}",
+        "subshell" => written.starts_with(b"(("),
+        "command_substitution" => written.starts_with(b"$(("),
+        _ => false,
     }
 }
 

@@ -5,6 +5,7 @@ use crate::outcome::{Denial, DenialKind};
 use crate::profile::Verdict;
 use crate::text::printable;
 
+const CUT_MARK: &str = "...";
 const LONGEST_SUBJECT: usize = 1000;
 const MOST_LISTED_RULES: usize = 30;
 
@@ -12,9 +13,15 @@ const MOST_LISTED_RULES: usize = 30;
 pub fn subject(mut command: String) -> String {
     if command.len() > LONGEST_SUBJECT {
         command.truncate(command.floor_char_boundary(LONGEST_SUBJECT));
-        command += "...";
+        command += CUT_MARK;
     }
     command
+}
+
+/// What is left of a subject that has been cut, and the mark after it.
+pub fn split_at_cut(subject: &str) -> Option<(&str, &str)> {
+    let kept = subject.strip_suffix(CUT_MARK)?;
+    (subject.len() >= LONGEST_SUBJECT).then_some((kept, CUT_MARK))
 }
 
 impl Rules {

@@ -3,6 +3,7 @@
 use crate::job::Job;
 use crate::outcome::{Denial, Ending, Usage};
 use crate::profile::Verdict;
+use crate::rules::split_at_cut;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -95,7 +96,7 @@ impl Audit {
     }
 
     pub fn approval(&self, asked: &Denial, answer: &str, by: &str) -> Result<()> {
-        let subject = self.concealed(&asked.subject);
+        let subject = self.concealed_subject(&asked.subject);
         let details = json!({"subject": subject, "rule": asked.rule, "answer": answer, "by": by});
         self.write("approval", details)
     }
@@ -103,7 +104,7 @@ impl Audit {
     /// A failure here is kept, and ends the run at its next record.
     pub fn denial(&self, denial: &Denial) {
         let mut details = json!(denial);
-        details["subject"] = self.concealed(&denial.subject).into();
+        details["subject"] = self.concealed_subject(&denial.subject).into();
         let _ = self.write("denial", details);
     }
 
@@ -115,6 +116,18 @@ impl Audit {
             "usage": usage,
         });
         self.write("outcome", details)
+    }
+
+    /// A subject that has been cut short may end in the first part of a value.
+    fn concealed_subject(&self, subject: &str) -> String {
+        let cut_value = split_at_cut(subject).and_then(|(kept, mark)| {
+            kept.char_indices().find_map(|(at, _)| {
+                let mut secrets = self.secrets.iter();
+                let (_, name) = secrets.find(|(value, _)| value.starts_with(&kept[at..]))?;
+                Some(self.concealed(&kept[..at]) + name + mark)
+            })
+        });
+        cut_value.unwrap_or_else(|| self.concealed(subject))
     }
 
     fn concealed(&self, text: &str) -> String {

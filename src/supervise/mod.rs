@@ -167,6 +167,8 @@ pub fn probe(plan: &Plan, isolation: Option<Isolation>) -> Result<Probe> {
     let signals = Signals::block()?;
     let gate = Rules::new(&plan.profile.commands, plan.lookup())?.restrict_programs()
         || plan.audit.is_some();
+    let open_log = |file: &std::path::PathBuf| audit::Audit::open(file, &plan.environment);
+    plan.audit.as_ref().map(open_log).transpose()?;
     let _draft = open_folders(plan)?;
     let (sandbox, _ends) = Launch {
         plan,

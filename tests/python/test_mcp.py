@@ -197,7 +197,9 @@ def test_commands_end_with_the_server(top, ending, status):
     assert len(os.listdir(top / "temporary")) == (ending == "SIGKILL")
 
 
-@pytest.mark.parametrize("option", ["--profile=nowhere", "--approve", "--workspace=missing"])
+@pytest.mark.parametrize(
+    "option", ["--profile=nowhere", "--approve", "--workspace=missing", "--audit=absent/log"]
+)
 def test_a_bad_option_ends_the_server_at_once(top, option):
     with Raw(top, option) as server:
         assert server.wait(PATIENCE) == 125 and server.stdout.read() == b""

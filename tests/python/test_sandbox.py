@@ -158,13 +158,14 @@ def test_rules_and_approval(work, rules):
 
 async def test_a_calls_timeout_only_shortens_the_profiles(work):
     seconds = unique_seconds()
-    line = f"trap '' TERM; sleep {seconds}"
+    line = f"trap '' TERM; echo partial; sleep {seconds}"
     results = [
-        Sandbox().run(line, timeout=0.3),
-        await Sandbox().arun(line, timeout=0.3),
+        Sandbox().run(line, timeout=2),
+        await Sandbox().arun(line, timeout="2s"),
         Sandbox(timeout=0.3).run(f"sleep {seconds}", timeout=1000),
     ]
     assert [(it.status, it.exit_code) for it in results] == [("timed_out", 124)] * 3
+    assert [it.stdout for it in results[:2]] == ["partial\n"] * 2
     await until(lambda: not processes_with(seconds))
 
 

@@ -45,6 +45,25 @@ impl Caller {
         })
     }
 
+    /// The file that `path` names for this process.
+    pub fn open(self, path: &Path) -> io::Result<Program> {
+        // Resolved by the supervisor, these would mean the supervisor.
+        for (own, entry) in [
+            ("/dev/fd", "fd"),
+            ("/proc/self", ""),
+            ("/proc/thread-self", ""),
+        ] {
+            if let Ok(rest) = path.strip_prefix(own) {
+                return Program::open(&self.entry(entry).join(rest));
+            }
+        }
+        let path = match path.is_absolute() {
+            true => path.into(),
+            false => self.entry("cwd").read_link()?.join(path),
+        };
+        Program::open_in(&self.entry("root"), &path)
+    }
+
     pub fn loaded_stamp(self) -> io::Result<Stamp> {
         Ok(Stamp::of(&self.entry("exe").metadata()?))
     }
@@ -101,21 +120,7 @@ impl Caller {
 
 impl Files for Caller {
     fn program(&self, path: &Path) -> Option<Program> {
-        // Resolved by the supervisor, these would mean the supervisor.
-        for (own, entry) in [
-            ("/dev/fd", "fd"),
-            ("/proc/self", ""),
-            ("/proc/thread-self", ""),
-        ] {
-            if let Ok(rest) = path.strip_prefix(own) {
-                return Program::open(&self.entry(entry).join(rest)).ok();
-            }
-        }
-        let path = match path.is_absolute() {
-            true => path.into(),
-            false => self.cwd()?.join(path),
-        };
-        Program::open_in(&self.entry("root"), &path).ok()
+        self.open(path).ok()
     }
 }
 

@@ -6,7 +6,7 @@ use super::tracer::{Permit, Tracer};
 use super::{Attention, Gate};
 use crate::outcome::{Denial, DenialKind};
 use crate::profile::Verdict;
-use crate::rules::{Exec, Files, Judgement, Program, Stamp, subject};
+use crate::rules::{Exec, Judgement, Program, Stamp, subject};
 use crate::supervise::audit::Judged;
 use crate::sys::notify::{Answer, Call, Listener};
 use crate::text::command_line;
@@ -53,7 +53,12 @@ impl Gate {
         }
         // With no such program the kernel gives its own error, as a search of PATH expects.
         let mut note = None;
-        if let Some(file) = self.program(caller, &request.path) {
+        let found = self.program(caller, &request.path);
+        if let Some(errno) = found.as_ref().err().and_then(lookup_failure) {
+            listener.answer(&call, Answer::Fail(errno))?;
+            return Ok(());
+        }
+        if let Ok(file) = found {
             let exec = Exec::predict(&request.path, file, request.argv.clone(), &caller);
             let judgement = self.rules.judge(&exec, &caller);
             if !self.decide(process, &request, &exec, &judgement, attention)? {
@@ -97,18 +102,21 @@ impl Gate {
 
     /// Installed programs are resolved once. Were one to change, the second look would see it.
     /// Not so scripts, of which it sees only the interpreter.
-    fn program(&mut self, caller: Caller, path: &Path) -> Option<Rc<Program>> {
+    fn program(&mut self, caller: Caller, path: &Path) -> io::Result<Rc<Program>> {
         if let Some(file) = self.installed.get(path) {
-            return Some(file.clone());
+            return Ok(file.clone());
         }
-        let file = Rc::new(caller.program(path).filter(|it| it.is_executable)?);
+        let file = Rc::new(caller.open(path)?);
+        if !file.is_executable {
+            return Err(Errno::EACCES.into());
+        }
         if self.installed.len() < MOST_KEPT_PROGRAMS
             && self.rules.is_on_trusted_path(path)
             && file.shebang().is_none()
         {
             self.installed.insert(path.into(), file.clone());
         }
-        Some(file)
+        Ok(file)
     }
 
     fn follow(&mut self, listener: &Listener, permit: Permit<Option<Expected>>) -> Result<()> {
@@ -231,6 +239,13 @@ impl Gate {
         }
         Ok(())
     }
+}
+
+/// An error that says nothing of the file. The kernel might go on to find a script that is denied.
+fn lookup_failure(error: &io::Error) -> Option<Errno> {
+    use Errno::{EAGAIN, EINTR, EIO, EMFILE, ENFILE, ENOMEM};
+    let errno = Errno::from_raw(error.raw_os_error()?);
+    matches!(errno, EAGAIN | EINTR | EIO | EMFILE | ENFILE | ENOMEM).then_some(errno)
 }
 
 /// The command as it was typed, unless `argv[0]` would hide which file it is.
