@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(15);
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// The longest that a tree runs ahead of its share, as under a cgroup.
+const CPU_PERIOD: Duration = Duration::from_millis(100);
 /// The unit of /proc's times on every architecture that Linux still supports.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -117,6 +119,7 @@ impl<'a> Watch<'a> {
             (spent * 200).max(IDLE_PAUSE)
         };
         if let Some(cores) = cores {
+            pause = pause.min(CPU_PERIOD.max(spent * 5));
             self.credit =
                 (self.credit + cores.0 * elapsed.as_secs_f64() - used).min(cores.0 / 10.0);
             if self.credit < 0.0 {
