@@ -1,8 +1,8 @@
 //! A program as a file: what it is, whatever it is called.
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
-use nix::sys::stat::Mode;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat, openat2, readlinkat};
+use nix::sys::stat::{Mode, fstat};
 use std::cell::OnceCell;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -17,7 +17,7 @@ const SCRIPT_HEADER: u64 = 256;
 /// A handle that opens nothing, so a FIFO or a device cannot block or act.
 const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
-const MOST_ATTEMPTS: usize = 64;
+const MOST_LINKS: usize = 40;
 
 /// Where paths lead for whoever is starting a program.
 pub trait Files {
@@ -75,10 +75,12 @@ impl Program {
         let root = open(root, HANDLE, Mode::empty())?;
         let how = OpenHow::new().flags(HANDLE);
         let how = how.resolve(ResolveFlag::RESOLVE_IN_ROOT);
-        // A rename or a mount anywhere on the machine makes the kernel doubt a `..`.
-        let mut attempts = (0..MOST_ATTEMPTS).map(|_| openat2(&root, path, how));
-        let opened = attempts.find(|opened| !matches!(opened, Err(Errno::EAGAIN)));
-        Self::from_handle(opened.unwrap_or(Err(Errno::EAGAIN))?)
+        Self::from_handle(match openat2(&root, path, how) {
+            // A rename or a mount anywhere on the machine makes the kernel doubt a `..`, and
+            // a busy one does so every time.
+            Err(Errno::EAGAIN) => walk(root, path),
+            opened => opened,
+        }?)
     }
 
     fn from_handle(handle: OwnedFd) -> io::Result<Self> {
@@ -144,6 +146,32 @@ impl Program {
     }
 }
 
+/// `RESOLVE_IN_ROOT`, one name at a time.
+fn walk(root: OwnedFd, path: &Path) -> nix::Result<OwnedFd> {
+    let reversed = |path: &Path| Vec::from_iter(path.iter().rev().map(OsStr::to_owned));
+    let (mut ahead, mut opened, mut links) = (reversed(path), Vec::new(), 0);
+    while let Some(name) = ahead.pop() {
+        match name.as_bytes() {
+            b"/" => opened.clear(),
+            b".." => drop(opened.pop()),
+            b"." => {}
+            _ => {
+                let folder = opened.last().unwrap_or(&root);
+                let next = openat(folder, &*name, HANDLE | OFlag::O_NOFOLLOW, Mode::empty())?;
+                if fstat(&next)?.st_mode & libc::S_IFMT != libc::S_IFLNK {
+                    opened.push(next);
+                } else if links < MOST_LINKS {
+                    links += 1;
+                    ahead.extend(reversed(readlinkat(&next, "")?.as_ref()));
+                } else {
+                    return Err(Errno::ELOOP);
+                }
+            }
+        }
+    }
+    Ok(opened.pop().unwrap_or(root))
+}
+
 impl Shebang {
     /// As the kernel reads it: all that follows the interpreter is one argument.
     fn parse(header: &[u8]) -> Option<Self> {
@@ -183,6 +211,31 @@ impl Shebang {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_walk_stays_inside_its_root() {
+        let top = tempfile::tempdir().unwrap();
+        let inside = |path| top.path().join(path);
+        std::fs::create_dir_all(inside("a/b")).unwrap();
+        std::fs::write(inside("a/file"), "").unwrap();
+        for (at, target) in [
+            ("deep", "/a/b"),
+            ("a/up", "../../../a/file"),
+            ("loop", "loop"),
+        ] {
+            std::os::unix::fs::symlink(target, inside(at)).unwrap();
+        }
+        let found = |path: &str| {
+            let root = open(top.path(), HANDLE, Mode::empty()).unwrap();
+            walk(root, path.as_ref()).map(|file| fstat(file).unwrap().st_ino)
+        };
+        let file = inside("a/file").metadata().unwrap().ino();
+        for path in ["/a/file", "./a/up", "/deep/../file", "/../deep/../up"] {
+            assert_eq!(found(path), Ok(file), "{path}");
+        }
+        assert_eq!(found("/loop"), Err(Errno::ELOOP));
+        assert_eq!(found("/../../etc/passwd"), Err(Errno::ENOENT));
+    }
 
     #[test]
     fn all_that_follows_the_interpreter_is_one_argument() {

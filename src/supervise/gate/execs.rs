@@ -243,9 +243,9 @@ impl Gate {
 
 /// An error that says nothing of the file. The kernel might go on to find a script that is denied.
 fn lookup_failure(error: &io::Error) -> Option<Errno> {
-    use Errno::{EAGAIN, EINTR, EIO, EMFILE, ENFILE, ENOMEM};
+    use Errno::{EINTR, EIO, EMFILE, ENFILE, ENOMEM};
     let errno = Errno::from_raw(error.raw_os_error()?);
-    matches!(errno, EAGAIN | EINTR | EIO | EMFILE | ENFILE | ENOMEM).then_some(errno)
+    matches!(errno, EINTR | EIO | EMFILE | ENFILE | ENOMEM).then_some(errno)
 }
 
 /// The command as it was typed, unless `argv[0]` would hide which file it is.
