@@ -70,18 +70,22 @@ pub fn inherit(real: &Tree, path: &Path, kind: Kind, to: Place) -> Result<()> {
         Kind::Folder => &[OWN, INHERITED],
         _ => return Ok(()),
     };
-    for folder in path.ancestors().skip(1) {
-        if !is_folder(real.node(folder)?) {
-            continue;
-        }
-        if let Some(list) = xattr::get(real.read(folder)?, INHERITED)? {
-            for name in names {
-                xattr::set(to.0.read(to.1)?, name, &list).with_context(|| {
-                    format!("cannot give {} its folder's access list", path.display())
-                })?;
-            }
-        }
-        break;
+    let Some(list) = handed_down_to(real, path)? else {
+        return Ok(());
+    };
+    for name in names {
+        xattr::set(to.0.read(to.1)?, name, &list)
+            .with_context(|| format!("cannot give {} its folder's access list", path.display()))?;
     }
     Ok(())
+}
+
+/// The default list of the nearest real folder above `path`.
+fn handed_down_to(real: &Tree, path: &Path) -> Result<Option<Vec<u8>>> {
+    for folder in path.ancestors().skip(1) {
+        if is_folder(real.node(folder)?) {
+            return Ok(xattr::get(real.read(folder)?, INHERITED)?);
+        }
+    }
+    Ok(None)
 }

@@ -1,7 +1,6 @@
 //! JSON-RPC messages, one to a line, and the choice of protocol version.
 
-use crate::text::Patient;
-use crate::text::json_line;
+use crate::text::{Patient, json_line};
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::{Value, json};
 use std::io::{self, Write};

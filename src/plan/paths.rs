@@ -1,5 +1,6 @@
 //! Resolves paths, remembering the symbolic links on the way.
 
+use crate::sys::MOST_LINKS;
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2, readlinkat};
@@ -7,8 +8,6 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
-
-const MOST_LINKS: usize = 40;
 
 pub struct Resolved {
     /// Absolute, with no link, `.` or `..` in it.

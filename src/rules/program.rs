@@ -1,5 +1,6 @@
 //! A program as a file: what it is, whatever it is called.
 
+use crate::sys::MOST_LINKS;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat, openat2, readlinkat};
 use nix::sys::stat::{Mode, fstat};
@@ -16,8 +17,6 @@ use std::path::{Path, PathBuf};
 const SCRIPT_HEADER: u64 = 256;
 /// A handle that opens nothing, so a FIFO or a device cannot block or act.
 const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
-
-const MOST_LINKS: usize = 40;
 
 /// Where paths lead for whoever is starting a program.
 pub trait Files {

@@ -16,6 +16,9 @@ pub mod xattr;
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 
+/// How many symbolic links the kernel follows in one path.
+pub const MOST_LINKS: usize = 40;
+
 /// Turns the C convention of -1 and `errno` into a `Result`.
 fn check(result: impl Into<i64>) -> io::Result<i64> {
     match result.into() {

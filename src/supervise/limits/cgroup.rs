@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const MOUNTS: &str = "/sys/fs/cgroup";
-const PERIOD_MICROS: f64 = 100_000.0;
+/// The kernel's default, and so the longest that a tree runs ahead of its share. Sampling keeps to it too.
+pub const CPU_PERIOD: Duration = Duration::from_millis(100);
+const PERIOD_MICROS: f64 = CPU_PERIOD.as_micros() as f64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Controller {

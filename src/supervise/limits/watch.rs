@@ -1,6 +1,6 @@
 //! Samples the tree, enforces the limits that the kernel does not, and notices those that it does.
 
-use super::cgroup::{Controller, Groups};
+use super::cgroup::{CPU_PERIOD, Controller, Groups};
 use super::{disk, memory, reached};
 use crate::outcome::{Ending, Usage};
 use crate::plan::Limits;
@@ -16,8 +16,6 @@ use std::time::{Duration, Instant};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(15);
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// The longest that a tree runs ahead of its share, as under a cgroup.
-const CPU_PERIOD: Duration = Duration::from_millis(100);
 /// The unit of /proc's times on every architecture that Linux still supports.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -54,7 +52,9 @@ impl<'a> Watch<'a> {
             memory: memory::Meter::default(),
             disk: disk.context("cannot measure the scratch folder")?,
             ticks: 0,
-            credit: limits.cpus.map_or(0.0, |cores| cores.0 / 10.0),
+            credit: limits
+                .cpus
+                .map_or(0.0, |cores| cores.0 * CPU_PERIOD.as_secs_f64()),
             frozen: None,
             told_processes: false,
             told_scratch: false,
@@ -120,8 +120,8 @@ impl<'a> Watch<'a> {
         };
         if let Some(cores) = cores {
             pause = pause.min(CPU_PERIOD.max(spent * 5));
-            self.credit =
-                (self.credit + cores.0 * elapsed.as_secs_f64() - used).min(cores.0 / 10.0);
+            self.credit = (self.credit + cores.0 * elapsed.as_secs_f64() - used)
+                .min(cores.0 * CPU_PERIOD.as_secs_f64());
             if self.credit < 0.0 {
                 self.freeze()?;
                 pause = Duration::from_secs_f64(-self.credit / cores.0);
